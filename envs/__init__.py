@@ -1,0 +1,5 @@
+"""Environments, imported as `hrl.envs`. Importing registers the built-in ones with Gymnasium."""
+
+from hrl.envs.registry import make, register
+
+__all__ = ["make", "register"]

@@ -1,0 +1,90 @@
+"""The old `gym` interface (0.21 to 0.26), adapted by duck typing: `gym` itself is not needed."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from hrl.errors import UserError
+
+
+def as_gymnasium(env: Any) -> gymnasium.Env:
+    """`env` itself if it is a Gymnasium environment, and otherwise an adapter around it."""
+    if hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None)):
+        raise UserError("this environment has several agents; this version of hrl trains one")
+    if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
+        raise UserError("this is a vector environment; give a single one, and set num_envs")
+    for name in ("reset", "step", "observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise UserError(
+                f"the environment, a {type(env).__name__}, has no {name}; "
+                "give a Gymnasium environment, or a callable that returns one"
+            )
+    modern = isinstance(env, gymnasium.Env) and _takes_seed(env)
+    return env if modern else LegacyEnv(env)
+
+
+def _takes_seed(env: Any) -> bool:
+    """Whether `reset` takes a seed. Wrappers pass on any keyword, so the innermost decides."""
+    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
+    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+class LegacyEnv(gymnasium.Env):
+    """An old-style environment behind Gymnasium's interface.
+
+    `done` counts as a time limit only if `info["TimeLimit.truncated"]` says so.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = _convert(env.observation_space)
+        self.action_space = _convert(env.action_space)
+        self._takes_seed = _takes_seed(env)
+        for name in ("compute_reward", "subgoal_space", "subgoal_indices"):
+            for owner in (getattr(env, "unwrapped", env), env):
+                if hasattr(owner, name):
+                    setattr(self, name, getattr(owner, name))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self._takes_seed:
+            result = self.env.reset(seed=seed)
+        else:
+            if seed is not None and hasattr(self.env, "seed"):
+                self.env.seed(seed)
+            result = self.env.reset()
+        has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+        return result if has_info else (result, {})
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        if not isinstance(result, tuple) or len(result) != 4:
+            return result
+        observation, reward, done, info = result
+        timeout = bool(info.get("TimeLimit.truncated", False))
+        return observation, reward, bool(done) and not timeout, bool(done) and timeout, info
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+
+def _convert(space: Any) -> gymnasium.Space:
+    if isinstance(space, gymnasium.Space):
+        return space
+    match type(space).__name__:
+        case "Box":
+            return spaces.Box(space.low, space.high, space.shape, space.dtype)
+        case "Discrete":
+            return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(space.nvec)
+        case "MultiBinary":
+            return spaces.MultiBinary(space.n)
+        case "Dict":
+            return spaces.Dict({key: _convert(part) for key, part in space.spaces.items()})
+        case "Tuple":
+            return spaces.Tuple(_convert(part) for part in space.spaces)
+    raise UserError(f"{space!r} is not a space that hrl knows; use gymnasium.spaces.Box or Dict")

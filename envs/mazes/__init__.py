@@ -1,0 +1,1 @@
+"""Mazes, and the robots that walk them."""

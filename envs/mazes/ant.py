@@ -1,0 +1,90 @@
+"""The ant in a U-shaped maze (Nachum et al. 2018, arXiv:1805.08296)."""
+
+from importlib.resources import files
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from hrl.envs.goal_env import NavigationEnv
+from hrl.envs.mazes.layout import COST_PER_METRE, SUCCESS_RADIUS, U_MAZE, Maze
+from hrl.errors import UserError
+
+TIMESTEP = 0.02
+FRAME_SKIP = 5
+MAX_TORQUE = 30.0
+RESET_NOISE = 0.1
+# Half-ranges of HIRO's goals: x, y, z, the torso's quaternion, then each leg's hip and ankle.
+SUBGOAL_RANGE = np.array([10, 10, 0.5, 1, 1, 1, 1, *[0.5, 0.3] * 4])
+
+
+def build_model(maze: Maze) -> mujoco.MjModel:
+    """Gymnasium's ant, with a longer timestep and a fifth of the torque, among walls."""
+    ant = ElementTree.fromstring(
+        files("gymnasium").joinpath("envs/mujoco/assets/ant.xml").read_bytes()
+    )
+    (option,), (world,) = ant.findall("option"), ant.findall("worldbody")
+    option.set("timestep", str(TIMESTEP))
+    for motor in ant.iter("motor"):
+        motor.attrib.update(gear="1", ctrlrange=f"{-MAX_TORQUE} {MAX_TORQUE}")
+    half = maze.cell_size / 2
+    for x, y in maze.walls:
+        ElementTree.SubElement(
+            world,
+            "geom",
+            type="box",
+            pos=f"{x} {y} {half / 2}",
+            size=f"{half} {half} {half / 2}",
+            contype="1",
+            conaffinity="1",  # the ant's default of 0 would let it walk through
+            rgba="0.4 0.4 0.4 1",
+        )
+    return mujoco.MjModel.from_xml_string(ElementTree.tostring(ant, encoding="unicode"))
+
+
+class AntMaze(NavigationEnv):
+    """Observes 15 positions, 14 velocities and 0.001 x the steps since reset.
+
+    Args:
+        goal: a fixed target, in place of one drawn anywhere in the maze, walls included.
+        contact_forces: also observe 84 contact forces before the time, as h-baselines does.
+    """
+
+    success_radius = SUCCESS_RADIUS
+    cost_per_metre = COST_PER_METRE
+
+    def __init__(self, goal: ArrayLike | None = None, contact_forces: bool = False) -> None:
+        if not isinstance(contact_forces, bool):
+            raise UserError(f"contact_forces is {contact_forces!r}; use true or false")
+        self.model = build_model(U_MAZE)
+        self.data = mujoco.MjData(self.model)
+        self._contact_forces = contact_forces
+        self._steps = 0
+        state_space = spaces.Box(-np.inf, np.inf, self._observe().shape, np.float64)
+        super().__init__(state_space, U_MAZE.interior, goal)
+        self.action_space = spaces.Box(-MAX_TORQUE, MAX_TORQUE, (self.model.nu,))
+        self.subgoal_indices = tuple(range(self.model.nq))
+        self.subgoal_space = spaces.Box(-SUBGOAL_RANGE, SUBGOAL_RANGE, dtype=np.float64)
+
+    def _restart(self) -> np.ndarray:
+        mujoco.mj_resetData(self.model, self.data)
+        self.data.qpos += self.np_random.uniform(-RESET_NOISE, RESET_NOISE, self.model.nq)
+        self.data.qvel = self.np_random.normal(0, RESET_NOISE, self.model.nv)
+        mujoco.mj_forward(self.model, self.data)
+        self._steps = 0
+        return self._observe()
+
+    def _advance(self, action: np.ndarray) -> np.ndarray:
+        self.data.ctrl = action
+        mujoco.mj_step(self.model, self.data, nstep=FRAME_SKIP)
+        self._steps += 1
+        return self._observe()
+
+    def _observe(self) -> np.ndarray:
+        forces = []
+        if self._contact_forces:
+            mujoco.mj_rnePostConstraint(self.model, self.data)  # or cfrc_ext stays zero
+            forces.append(self.data.cfrc_ext.clip(-1, 1).ravel())
+        return np.concatenate([self.data.qpos, self.data.qvel, *forces, [0.001 * self._steps]])

@@ -1,0 +1,127 @@
+"""From a name to an environment."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+from hrl.envs.legacy import as_gymnasium
+from hrl.envs.mazes.layout import EVALUATION_GOALS
+from hrl.errors import UserError, did_you_mean
+
+Factory = Callable[..., Any]
+
+
+class _Entry(NamedTuple):
+    source: str | Factory  # a Gymnasium id, or a callable
+    evaluation: Sequence[Mapping[str, Any]] = ({},)
+
+
+_REGISTRY: dict[str, _Entry] = {}
+
+
+def register(
+    name: str, factory: Factory, *, evaluation: Sequence[Mapping[str, Any]] | None = None
+) -> None:
+    """Make `name` stand for the environments that `factory(**env_kwargs)` returns.
+
+    Args:
+        evaluation: one dictionary of further options for each evaluation environment, such as a
+            fixed goal. Each is reported in its own `eval_<N>.csv`.
+    """
+    if not callable(factory):
+        raise UserError(f"the factory of {name!r} is not callable; pass a class or a function")
+    if name in _REGISTRY and isinstance(_REGISTRY[name].source, str):
+        raise UserError(f"{name!r} is a built-in environment; choose another name")
+    _REGISTRY[name] = _Entry(factory, evaluation or ({},))
+
+
+def make(name: str, /, **env_kwargs: Any) -> gymnasium.Env:
+    """Build the environment of a registered name, a Gymnasium id, or `module:callable`."""
+    return build(name, None, env_kwargs)
+
+
+def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any]) -> gymnasium.Env:
+    """As `make`. A `horizon` truncates episodes, in place of a Gymnasium id's own time limit."""
+    source = _resolve(name) if isinstance(name, str) else name
+    if isinstance(source, str):
+        limit = {} if horizon is None else {"max_episode_steps": horizon}
+        # We check what environments return ourselves, with messages that name the fix.
+        source, horizon = partial(gymnasium.make, source, disable_env_checker=True, **limit), None
+    try:
+        env = source(**env_kwargs)
+    except gymnasium.error.Error as error:
+        raise UserError(f"Gymnasium cannot make {name!r}: {error}") from error
+    except TypeError as error:
+        for key in env_kwargs:
+            if f"unexpected keyword argument {key!r}" in str(error):
+                raise UserError(f"{name} has no option {key!r}; correct env_kwargs") from error
+        if error.__traceback__ and not error.__traceback__.tb_next:  # raised by the call itself
+            raise UserError(f"cannot call {name}: {error}; correct env_kwargs") from error
+        raise
+    return adopt(env, horizon)
+
+
+def adopt(env: Any, horizon: int | None) -> gymnasium.Env:
+    """An existing environment as a Gymnasium one, truncated after `horizon` steps if given."""
+    env = as_gymnasium(env)
+    return env if horizon is None else TimeLimit(env, horizon)
+
+
+def evaluation_options(name: object) -> Sequence[Mapping[str, Any]]:
+    """The further options of each evaluation environment that `name` stands for."""
+    return _REGISTRY[name].evaluation if isinstance(name, str) and name in _REGISTRY else ({},)
+
+
+def _resolve(name: str) -> str | Factory:
+    if name in _REGISTRY:
+        return _REGISTRY[name].source
+    module_name, colon, local_name = name.rpartition(":")
+    if name.startswith(("multiagent-", "flow:", "pettingzoo:", "sumo:", "sumo-rl:")):
+        raise UserError(f"{name!r} is a team or traffic task, which this version of hrl lacks")
+    if colon:
+        module = _import(module_name)
+        if callable(getattr(module, local_name, None)):
+            return getattr(module, local_name)
+        if local_name in _REGISTRY or local_name in gymnasium.registry:
+            return _resolve(local_name)
+        near = did_you_mean(local_name, [*dir(module), *gymnasium.registry])
+        raise UserError(f"{module_name} has no callable and registers no id {local_name!r}{near}")
+    if name not in gymnasium.registry:
+        raise UserError(
+            f"Unknown environment: {name!r}{did_you_mean(name, [*_REGISTRY, *gymnasium.registry])}; "
+            f"use {', '.join(_REGISTRY)}, a Gymnasium id, or my_module:make_env"
+        )
+    return name
+
+
+def _import(name: str) -> ModuleType:
+    """Import a module, searching the current folder as `python -m` does."""
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise UserError(f"{name!r} is not a module name; for envs/my_env.py write envs.my_env:NAME")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the user's module was found, and one of its own imports failed
+        raise UserError(
+            f"there is no module {name!r}; run from the folder that holds it, or install it"
+        ) from error
+
+
+def _register_built_in(name: str, entry_point: str, horizon: int, *goals: Sequence[float]) -> None:
+    gymnasium.register(f"hrl/{name}-v0", f"hrl.envs.{entry_point}", max_episode_steps=horizon)
+    _REGISTRY[name] = _Entry(f"hrl/{name}-v0", [{"goal": goal} for goal in goals] or [{}])
+
+
+_register_built_in("AntMaze", "mazes.ant:AntMaze", 500, *EVALUATION_GOALS)
+_register_built_in("PointMaze", "mazes.point:PointMaze", 200, *EVALUATION_GOALS)
+_register_built_in("Point2DEnv", "point2d:Point2DEnv", 200)

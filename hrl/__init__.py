@@ -1,0 +1,26 @@
+"""Hierarchical reinforcement learning in PyTorch.
+
+The public names resolve on first use, so that importing `hrl` loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm, RLAlgorithm
+    from hrl.policies.loading import load_policy
+
+__version__ = "0.1.0"
+__all__ = ["OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
+
+_MODULES = {
+    "OffPolicyRLAlgorithm": "hrl.algorithms.off_policy",
+    "RLAlgorithm": "hrl.algorithms.off_policy",
+    "load_policy": "hrl.policies.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hrl' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

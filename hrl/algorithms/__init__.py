@@ -1,0 +1,1 @@
+"""The training loop, with its collection, evaluation and reporting."""

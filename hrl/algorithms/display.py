@@ -1,0 +1,99 @@
+"""What a run shows while it trains: a progress bar on a terminal, and plain lines elsewhere."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from hrl.errors import printable
+
+_LEVEL_FIGURES = ("critic_loss", "q", "subgoal_distance", "subgoals_reached")
+
+
+def say(text: str) -> None:
+    """Print one line. Names in it stay text: no markup, no control codes, no wrapping."""
+    console = Console()
+    encodable = (
+        printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+    )
+    print(encodable, flush=True)
+
+
+class Display:
+    """Progress from `first_step` to `last_step`. `verbose` 0 shows nothing."""
+
+    def __init__(self, verbose: int, first_step: int, last_step: int) -> None:
+        self._verbose, self._first_step, self._last_step = verbose, first_step, last_step
+        self._started = self._drawn = time.perf_counter()
+        self._return = self._success = ""
+        console = Console()
+        self._live = verbose > 0 and console.is_interactive
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            auto_refresh=False,
+            expand=True,
+            disable=not self._live,
+        )
+        self._task = self._bar.add_task("warming up", total=last_step, completed=first_step)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def begin_training(self) -> None:
+        """Start the clock of the speed and the time left, which warm-up would flatter."""
+        self._started = time.perf_counter()
+
+    def advance(self, step: int) -> None:
+        """Redraw the bar, a few times a second."""
+        if self._live and time.perf_counter() - self._drawn > 0.25:
+            self._draw(step)
+
+    def epoch(self, row: Mapping[str, float]) -> None:
+        """Show a row of `train.csv`."""
+        step, recent = int(row["total/steps"]), row["rollout/return_history"]
+        self._return = "" if math.isnan(recent) else f"return {recent:.4g}"
+        self._draw(step)
+        if self._verbose > 1 or (self._verbose and not self._live):
+            say(self._status(step, self._return))
+        if self._verbose > 1:
+            levels = dict.fromkeys(name.split("/")[0] for name in row if name.startswith("level_"))
+            for level in levels:
+                shown = [name for name in _LEVEL_FIGURES if f"{level}/{name}" in row]
+                say(f"  {level}: " + ", ".join(f"{n} {row[f'{level}/{n}']:.3g}" for n in shown))
+
+    def evaluation(self, labels: Sequence[str], rows: Sequence[Mapping[str, float]]) -> None:
+        """Show one row of each `eval_<N>.csv`."""
+        rates = [row["success_rate"] for row in rows]
+        has_goal = any(rates) or not math.isnan(rows[0]["final"])
+        self._success = "success " + " ".join(f"{rate:.0%}" for rate in rates) if has_goal else ""
+        self._draw(int(rows[0]["total_step"]))
+        for label, row in zip(labels, rows, strict=True):
+            success = f"success {row['success_rate']:.0%}, " if has_goal else ""
+            if self._verbose:
+                say(
+                    f"evaluation at step {row['total_step']:,}{label and f', {label}'}: {success}"
+                    f"return {row['average_return']:.4g} ({row['episodes']} episodes)"
+                )
+
+    def _draw(self, step: int) -> None:
+        self._drawn = time.perf_counter()
+        status = self._status(step, self._success or self._return)
+        self._bar.update(self._task, completed=step, description=status, refresh=self._live)
+
+    def _status(self, step: int, score: str) -> str:
+        speed = (step - self._first_step) / (time.perf_counter() - self._started)
+        left = timedelta(seconds=round(max(self._last_step - step, 0) / speed)) if speed else "?"
+        status = f"{step:,}/{self._last_step:,}  {speed:,.0f} steps/s  {left} left  {score}"
+        return status.rstrip()

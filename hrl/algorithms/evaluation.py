@@ -1,0 +1,61 @@
+"""Scoring a controller. Nothing here is stored, and nothing that training uses is touched."""
+
+import math
+import time
+from itertools import count
+from statistics import fmean
+
+import torch
+
+from hrl.algorithms.collection import Rollout
+from hrl.envs.batch import EnvBatch, Episode
+from hrl.errors import UserError
+from hrl.policies.controller import Controller, Exploration
+from hrl.seeding import derive_seed
+
+MAX_EPISODE_STEPS = 1_000_000
+
+
+def play(
+    controller: Controller, envs: EnvBatch, episodes: int, seed: int, deterministic: bool
+) -> list[Episode]:
+    """Play exactly `episodes` episodes, as many at a time as there are environments.
+
+    Every episode that starts also finishes, so short ones are not favoured.
+    """
+    numbers = count()
+    rollout = Rollout(controller, envs, lambda _: derive_seed(seed, "episode", next(numbers)))
+    generator = torch.Generator(rollout.device).manual_seed(derive_seed(seed, "noise"))
+    finished: list[Episode] = []
+    while len(finished) < episodes:
+        rollout.reset(range(min(len(envs.envs), episodes - len(finished))))
+        for _ in range(MAX_EPISODE_STEPS):
+            finished += rollout.step(None if deterministic else Exploration(generator))[2].values()
+            if not envs.running.any():
+                break
+        else:
+            raise UserError(
+                f"an evaluation episode passed {MAX_EPISODE_STEPS} steps; set --horizon"
+            )
+    return finished
+
+
+def evaluate(
+    controller: Controller, envs: EnvBatch, episodes: int, seed: int, deterministic: bool, step: int
+) -> dict[str, float]:
+    """One row of `eval_<N>.csv`."""
+    started = time.perf_counter()
+    played = play(controller, envs, episodes, seed, deterministic)
+    goal_rewards = {
+        "initial": fmean(episode.first_reward for episode in played),
+        "final": fmean(episode.last_reward for episode in played),
+        "average": fmean(episode.total_reward / episode.steps for episode in played),
+    }
+    return {
+        "duration": time.perf_counter() - started,
+        "total_step": step,
+        "success_rate": fmean(episode.success for episode in played),
+        "average_return": fmean(episode.total_reward for episode in played),
+        **(goal_rewards if envs.task.context_size else dict.fromkeys(goal_rewards, math.nan)),
+        "episodes": episodes,
+    }

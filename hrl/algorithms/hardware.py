@@ -1,0 +1,31 @@
+"""The device and the threads that a run uses."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from hrl.errors import UserError
+
+
+def check_device(name: str) -> None:
+    """Raise unless this machine has the device."""
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise UserError(f"device is {name!r}; use cpu, cuda or cuda:N")
+    if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"device is {name} but torch {torch.__version__} finds {torch.cuda.device_count()} "
+            "GPUs; use --device cpu, or install torch's CUDA build"
+        )
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Let torch use `count` threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,51 @@
+"""The counters of a run, and the episode figures of `train.csv`."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from hrl.envs.batch import Episode
+
+RECENT_EPISODES = 100
+
+
+def _mean(values: Iterable[float]) -> float:
+    values = list(values)
+    return sum(values) / len(values) if values else math.nan
+
+
+class History:
+    """Counts from the end of warm-up."""
+
+    def __init__(self) -> None:
+        self.steps = self.episodes = self.epochs = 0
+        self._this_epoch: list[Episode] = []
+        self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+
+    def record(self, steps: int, ended: Iterable[Episode]) -> None:
+        """Take in some steps, and the episodes that they ended."""
+        self.steps += steps
+        for episode in ended:
+            self.episodes += 1
+            self._this_epoch.append(episode)
+            self._recent.append(episode)
+
+    def end_epoch(self, duration: float) -> dict[str, float]:
+        """h-baselines' columns, in its order, `duration` seconds into the run."""
+        episodes, self._this_epoch = self._this_epoch, []
+        self.epochs += 1
+        keys = sorted({key for episode in self._recent for key in episode.info})
+        return {
+            "rollout/episodes": len(episodes),
+            "rollout/episode_steps": _mean(episode.steps for episode in episodes),
+            "rollout/return": _mean(episode.total_reward for episode in episodes),
+            "rollout/return_history": _mean(episode.total_reward for episode in self._recent),
+            "total/epochs": self.epochs,
+            "total/steps": self.steps,
+            "total/duration": duration,
+            "total/steps_per_second": self.steps / duration,
+            "total/episodes": self.episodes,
+        } | {
+            f"info_at_done/{key}": _mean(e.info[key] for e in self._recent if key in e.info)
+            for key in keys
+        }

@@ -1,0 +1,49 @@
+"""What `hyperparameters.json` and `run.json` say about a run."""
+
+import platform
+import sys
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import hrl
+from hrl.config.options import options
+from hrl.config.policy import PolicySettings, policy_configs
+from hrl.config.training import LoopConfig
+
+_LIBRARIES = ("gymnasium", "mujoco", "numpy", "torch")
+
+
+def constructor_arguments(
+    loop: LoopConfig, settings: PolicySettings, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """h-baselines' keys, and every other setting that was `given` or is not at its default."""
+
+    def listed(values: Mapping[str, Any], *configs: type) -> dict[str, Any]:
+        known = {name: option for config in configs for name, option in options(config).items()}
+        return {
+            name: value
+            for name, value in values.items()
+            if known[name].core or name in given or value != known[name].default
+        }
+
+    configs = policy_configs(settings.algorithm, settings.hierarchy is not None)
+    return listed(vars(loop), LoopConfig) | {
+        "_init_setup_model": True,
+        "policy_kwargs": listed(settings.to_kwargs(), *configs),
+    }
+
+
+def run_record(loop: LoopConfig, settings: PolicySettings) -> dict[str, Any]:
+    """Every setting of the loop and the policy, the command, and the versions."""
+    return {
+        "command": sys.argv,
+        "versions": {
+            "hrl": hrl.__version__,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            **{name: version(name) for name in _LIBRARIES},
+        },
+        "loop": vars(loop),
+        "policy_kwargs": settings.to_kwargs(),
+    }

@@ -1,0 +1,55 @@
+"""From parsed flags to the algorithm's arguments: typed first, then the preset, then defaults."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from hrl.cli.parser import ALL_OPTIONS, Arguments
+from hrl.config.options import options
+from hrl.config.policy import policy_configs
+from hrl.config.presets import choose_preset, preset_settings
+from hrl.config.training import LoopConfig
+
+if TYPE_CHECKING:
+    from hrl.policies.policy import Policy
+
+
+def typed_flags(args: Namespace) -> dict[str, Any]:
+    """The flags that were typed, or that a program has changed since."""
+    typed = getattr(args, "typed", ())
+    return {
+        name: value
+        for name, value in vars(args).items()
+        if name in ALL_OPTIONS and (name in typed or value != ALL_OPTIONS[name].default)
+    }
+
+
+def with_preset(args: Namespace, policy: str, algorithm: str) -> Arguments:
+    """A copy of `args` with its preset chosen, named, and filled in where nothing was typed."""
+    typed = typed_flags(args)
+    preset = choose_preset(args.env_name, policy, algorithm, typed)
+    added = preset_settings(preset, args.env_name, policy, algorithm, typed)
+    resolved = Arguments(**vars(args) | added | {"preset": preset})
+    resolved.typed = {*typed, *added}
+    return resolved
+
+
+def get_hyperparameters(args: Namespace, policy: "type[Policy]") -> dict[str, Any]:
+    """The keyword arguments of `OffPolicyRLAlgorithm` for `policy`, unchecked and unchanged.
+
+    A preset applies only if `args` names one.
+    """
+    if getattr(args, "preset", None):
+        args = with_preset(args, "hrl" if policy.hierarchical else "fcnet", policy.algorithm)
+
+    def values_of(*configs: type) -> dict[str, Any]:
+        return {
+            name: getattr(args, name, option.default)
+            for config in configs
+            for name, option in options(config).items()
+            if option.core or name in vars(args)
+        }
+
+    return values_of(LoopConfig) | {
+        "_init_setup_model": True,
+        "policy_kwargs": values_of(*policy_configs(policy.algorithm, policy.hierarchical)),
+    }

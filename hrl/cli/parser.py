@@ -1,0 +1,184 @@
+"""The training flags, generated from the settings' declarations."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from hrl.cli import values
+from hrl.config.levels import LevelConfig, SACConfig, TD3Config
+from hrl.config.options import Option, options
+from hrl.config.planned import NetworkConfig, OnPolicyConfig, TeamConfig
+from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.training import CommandConfig, LoopConfig, RunConfig
+from hrl.errors import did_you_mean, printable
+
+ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, or my_module:make_env"
+GROUPS: dict[type, str] = {
+    CommandConfig: "command",
+    RunConfig: "run",
+    LoopConfig: "loop",
+    ExperienceConfig: "replay",
+    LevelConfig: "learner",
+    TD3Config: "TD3",
+    SACConfig: "SAC",
+    NetworkConfig: "networks",
+    OnPolicyConfig: "PPO and TRPO",
+    HierarchyConfig: "hierarchy",
+    TeamConfig: "teams",
+}
+ALL_OPTIONS = {name: option for config in GROUPS for name, option in options(config).items()}
+
+
+class Arguments(argparse.Namespace):
+    """Parsed flags. `vars()` holds h-baselines' flags, and of the others only those typed."""
+
+    __slots__ = ("typed",)
+    typed: set[str]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ALL_OPTIONS:
+            raise AttributeError(name)
+        return ALL_OPTIONS[name].default
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)}; see {self.prog} --help\n")
+
+
+class _Store(argparse.Action):
+    """Stores the value of a switch or of some words, and notes that the flag was typed."""
+
+    def __init__(self, *args: Any, option: Option, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.option = option
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, flag: str | None = None) -> None:
+        if self.nargs == 0:
+            value: Any = flag in spellings(self.option)
+        else:
+            words = [words] if isinstance(words, str) else list(words)
+            # In `--gamma 0.9 AntMaze`, the flag has taken one word too many.
+            if (
+                len(words) > 1
+                and not namespace.env_name
+                and not values.fits(self.option, words[-1])
+            ):
+                namespace.env_name = words.pop()
+            try:
+                read = [values.read(self.option, word) for word in words]
+            except argparse.ArgumentTypeError as error:
+                raise argparse.ArgumentError(self, str(error)) from None
+            value = read[0] if len(read) == 1 else read
+        setattr(namespace, self.dest, value)
+        namespace.typed.add(self.dest)
+
+
+def spellings(option: Option) -> tuple[str, ...]:
+    """The flags that set `option`."""
+    return (f"--{option.name}",) if option.flags is None else option.flags
+
+
+def own_options(config: type) -> list[Option]:
+    """The settings of a group that have flags, without those that it inherits."""
+    inherited = options(config.__mro__[1])
+    return [o for o in options(config).values() if o.name not in inherited and spellings(o)]
+
+
+def describe(option: Option) -> str:
+    """The help text of a flag."""
+    return option.help + (f": {', '.join(option.choices)}" if option.choices else "")
+
+
+def _add_flag(group: Any, option: Option, per_level: bool) -> None:
+    flags, text = list(spellings(option)), describe(option)
+    nargs: int | str | None = "+" if option.many or per_level else None
+    if option.kind is bool:
+        nargs, flags = 0, [*flags, f"--no_{option.name}"]
+    if option.default is not None and option.default is not False:
+        shown = option.default if isinstance(option.default, tuple) else [option.default]
+        text += f" (default: {' '.join(map(str, shown))})"
+    group.add_argument(
+        *flags,
+        action=_Store,
+        option=option,
+        dest=option.name,
+        nargs=nargs,
+        default=argparse.SUPPRESS,
+        metavar={int: "N", float: "X", dict: "JSON"}.get(option.kind, "TEXT"),
+        help=argparse.SUPPRESS if option.planned else text,
+    )
+
+
+class TrainingParser(Parser):
+    """The flags of one kind of policy."""
+
+    def __init__(
+        self, description: str, example: str, multiagent: bool, hierarchical: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(
+            usage="%(prog)s ENV [flags]",
+            description=description,
+            epilog=example,
+            allow_abbrev=False,
+            **kwargs,
+        )
+        self._defaults_in_vars: dict[str, Any] = {"env_name": None}
+        self._flags: list[str] = []
+        self.add_argument(
+            "env_name", nargs="?", default=argparse.SUPPRESS, metavar="ENV", help=ENV_HELP
+        )
+        left_out = {TeamConfig: not multiagent, HierarchyConfig: not hierarchical}
+        for config, title in GROUPS.items():
+            if left_out.get(config):
+                continue
+            per_level = hierarchical and issubclass(config, LevelConfig)
+            group = self.add_argument_group(title + per_level * " (one value, or one per level)")
+            for option in own_options(config):
+                _add_flag(group, option, per_level)
+                self._flags += spellings(option)
+                if option.core:
+                    self._defaults_in_vars[option.name] = option.default
+
+    def read(self, words: Sequence[str], strict: bool) -> Arguments:
+        """Parse `words`. Unknown ones are an error if `strict`, and otherwise a warning."""
+        arguments = Arguments(**self._defaults_in_vars)
+        arguments.typed = set()
+        _, unknown = self.parse_known_args(list(words), arguments)
+        if not arguments.env_name and unknown and not unknown[0].startswith("-"):
+            arguments.env_name = unknown.pop(0)
+        if unknown and strict:
+            name = unknown[0].partition("=")[0].removeprefix("--")
+            if unknown[0].startswith("--") and name in options(HierarchyConfig) | options(
+                TeamConfig
+            ):
+                self.error(f"--{name} is a flag of hierarchies or teams, and not of this policy")
+            self.error(f"unknown argument {unknown[0]}{did_you_mean(f'--{name}', self._flags)}")
+        if unknown:
+            warnings.warn(f"ignoring unknown arguments: {' '.join(unknown)}", stacklevel=3)
+        if not arguments.env_name:
+            self.error(f"name an environment: {ENV_HELP}")
+        return arguments
+
+
+def parse_options(
+    description: str,
+    example_usage: str,
+    args: Sequence[str] | None = None,
+    multiagent: bool = True,
+    hierarchical: bool = True,
+) -> argparse.Namespace:
+    """Parse training flags into their plain values. No range is checked and no preset applied.
+
+    Unknown flags draw a warning only, since callers may forward a command line of their own.
+
+    Args:
+        args: the words to parse; None takes the program's own.
+        multiagent, hierarchical: whether to offer the flags of teams, and of hierarchies.
+    """
+    parser = TrainingParser(description, example_usage, multiagent, hierarchical)
+    return parser.read(sys.argv[1:] if args is None else args, strict=False)

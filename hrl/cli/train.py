@@ -1,0 +1,116 @@
+"""The training command, which the scripts in `run/` and `hrl train` share."""
+
+import sys
+from argparse import Namespace
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
+from hrl.cli.parser import TrainingParser
+from hrl.config.levels import LEVEL_CONFIGS
+from hrl.config.options import options, pick
+from hrl.config.planned import OnPolicyConfig, TeamConfig
+from hrl.config.policy import policy_configs
+from hrl.config.training import CommandConfig, LoopConfig, RunConfig
+from hrl.errors import UserError
+from hrl.experiments.training import run_exp
+from hrl.storage.files import path_component, writing
+from hrl.storage.run_directory import NewRunIn, refuse_occupied
+
+
+class PolicyKind(NamedTuple):
+    """One choice of `--policy`, and its script."""
+
+    class_name: str
+    base_dir: str
+    hierarchical: bool
+    example: str
+
+
+POLICIES = {
+    "fcnet": PolicyKind("FeedForwardPolicy", "data/fcnet", False, "Pendulum-v1 --alg SAC"),
+    "hrl": PolicyKind("GoalConditionedPolicy", "data/goal-conditioned", True, "AntMaze --alg SAC"),
+}
+
+
+def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
+    """The parser of the command that trains `policy`."""
+    kind = POLICIES[policy]
+    description = f"Train a {'hierarchical' if kind.hierarchical else 'flat'} TD3 or SAC policy."
+    example = f"example: %(prog)s {kind.example}"
+    return TrainingParser(description, example, False, kind.hierarchical, prog=prog)
+
+
+def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
+    """Make the runs that `args` asks for, under `<base_dir>/<env_name>/` or in `--log_dir`."""
+    kind, typed = POLICIES[policy], typed_flags(args)
+    if typed.get("log_dir") is None:
+        with writing(Path(base_dir)):
+            Path(base_dir).mkdir(parents=True, exist_ok=True)
+    algorithm = _algorithm(args.alg)
+    args = with_preset(args, policy, algorithm)
+    command = CommandConfig(**pick(CommandConfig, vars(args)))
+    run = RunConfig(**pick(RunConfig, vars(args)))
+    for unavailable in (OnPolicyConfig, TeamConfig):
+        unavailable(**pick(unavailable, typed))
+    seeds = range(run.seed, run.seed + command.n_training)
+    places = _places(command, seeds, Path(base_dir) / path_component(args.env_name))
+
+    policy_class = getattr(import_module(f"hrl.{algorithm.lower()}"), kind.class_name)
+    _warn_of_idle_flags(args, set(typed), algorithm, kind.hierarchical)
+    for seed, place in zip(seeds, places, strict=True):
+        run_exp(
+            env=args.env_name,
+            policy=policy_class,
+            hp=get_hyperparameters(args, policy_class),
+            steps=run.total_steps,
+            dir_name=place,
+            evaluate=command.evaluate,
+            seed=seed,
+            eval_interval=run.eval_interval,
+            log_interval=run.log_interval,
+            save_interval=run.save_interval,
+            initial_exploration_steps=run.initial_exploration_steps,
+            ckpt_path=run.ckpt_path,
+            _preset=args.preset,
+        )
+
+
+def _algorithm(name: str) -> str:
+    if name.upper() not in LEVEL_CONFIGS:
+        raise UserError(f"Unknown algorithm: {name}; use {' or '.join(LEVEL_CONFIGS)}")
+    return name.upper()
+
+
+def _places(command: CommandConfig, seeds: range, parent: Path) -> list[Path] | list[NewRunIn]:
+    """Where each seed's run goes. All are checked before the first begins."""
+    if command.log_dir is None:
+        return [NewRunIn(parent) for _ in seeds]
+    root = Path(command.log_dir)
+    paths = [root / f"seed-{seed}" for seed in seeds] if len(seeds) > 1 else [root]
+    for path in (root, *paths):
+        refuse_occupied(path)
+    return paths
+
+
+def _warn_of_idle_flags(
+    args: Namespace, typed: set[str], algorithm: str, hierarchical: bool
+) -> None:
+    """h-baselines takes flags that do nothing in a run. So do we, but we say so."""
+    used = (CommandConfig, RunConfig, LoopConfig, *policy_configs(algorithm, hierarchical))
+    reasons = dict.fromkeys(typed.difference(*map(options, used)), f"with {algorithm}")
+    for names, reason, idle in (
+        (["actor_update_freq"], "with SAC", algorithm == "SAC"),
+        (["meta_update_freq"], "with a flat policy", not hierarchical),
+        (["subgoal_testing_rate"], "without --hindsight", not args.hindsight),
+        (
+            ["eval_interval", "nb_eval_episodes", "nb_final_eval_episodes", "eval_deterministic"],
+            "without --evaluate",
+            not args.evaluate,
+        ),
+    ):
+        reasons |= {name: reason for name in names if idle and name in typed}
+    for name in sorted(reasons):
+        print(f"warning: --{name} has no effect {reasons[name]}", file=sys.stderr)

@@ -1,0 +1,61 @@
+"""From the words of a command line to values. Only types are checked here, and never ranges."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any
+
+from hrl.config.options import Option
+
+
+def whole_number(word: str) -> int:
+    """An integer, also when it is written as 1e6."""
+    try:
+        return int(word)
+    except ValueError:
+        if not float(word).is_integer():
+            raise
+        return int(float(word))
+
+
+def widths(word: str) -> int | list[int]:
+    """One layer's width, or with commas the widths of one level's layers."""
+    if "," in word:
+        return [whole_number(part) for part in word.split(",") if part]
+    return whole_number(word)
+
+
+def json_object(word: str) -> dict[str, Any]:
+    """A JSON object."""
+    value = json.loads(word)
+    if not isinstance(value, dict):
+        raise ValueError(word)
+    return value
+
+
+_READERS: dict[type, tuple[Callable[[str], Any], str]] = {
+    int: (whole_number, "a whole number"),
+    float: (float, "a number"),
+    str: (str, "text"),
+    dict: (json_object, """a JSON object, quoted as in '{"goal": [0, 16]}'"""),
+}
+
+
+def read(option: Option, word: str) -> Any:
+    """The value that one word gives to `option`."""
+    if option.optional and option.kind is not str and word.lower() == "none":
+        return None
+    reader, expected = _READERS[option.kind]
+    try:
+        return widths(word) if option.name == "layers" else reader(word)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError(f"{word!r} is not {expected}") from None
+
+
+def fits(option: Option, word: str) -> bool:
+    """Whether `word` could be a value of `option`."""
+    try:
+        read(option, word)
+    except argparse.ArgumentTypeError:
+        return False
+    return not option.choices or word in option.choices

@@ -1,0 +1,31 @@
+"""Settings as frozen dataclasses, presets as data, and h-baselines' default dictionaries.
+
+The dictionaries are views of the defaults: pass changed copies as `policy_kwargs`.
+"""
+
+from typing import Any
+
+from hrl.config.levels import LevelConfig, SACConfig, TD3Config
+from hrl.config.options import options
+from hrl.config.planned import NetworkConfig
+from hrl.config.policy import ExperienceConfig, HierarchyConfig
+
+__all__ = ["FEEDFORWARD_PARAMS", "GOAL_CONDITIONED_PARAMS", "SAC_PARAMS", "TD3_PARAMS"]
+
+
+def _as_lists(value: Any) -> Any:
+    return [_as_lists(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _defaults(config: type) -> dict[str, Any]:
+    inherited = options(config.__mro__[1])
+    own = (option for option in options(config).values() if option.name not in inherited)
+    return {option.name: _as_lists(option.default) for option in own}
+
+
+TD3_PARAMS = _defaults(TD3Config)
+SAC_PARAMS = _defaults(SACConfig)
+FEEDFORWARD_PARAMS = (
+    _defaults(LevelConfig) | _defaults(ExperienceConfig) | {"act_fun": NetworkConfig.act_fun}
+)
+GOAL_CONDITIONED_PARAMS = FEEDFORWARD_PARAMS | _defaults(HierarchyConfig)

@@ -1,0 +1,115 @@
+"""Named bundles of settings, keyed by task, policy and algorithm. None changes the environment."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hrl.config.policy import HierarchyConfig
+from hrl.errors import UserError
+
+
+class ByLevel(NamedTuple):
+    """One value for the top level and one for every level below it, at any depth."""
+
+    top: Any
+    below: Any
+
+
+_FAST = {
+    "total_steps": 480_000,
+    "initial_exploration_steps": 8000,
+    "buffer_size": 500_000,
+    "num_envs": 16,
+    "nb_rollout_steps": 16,
+    "nb_train_steps": 2,
+    "meta_update_freq": 2,
+    "evaluate": True,
+    "nb_eval_episodes": 10,
+    "nb_final_eval_episodes": 50,
+    "log_interval": 8000,
+    "eval_interval": 24_000,
+    "save_interval": 48_000,
+    # Goals and rewards
+    "meta_period": 25,
+    "position_goals": True,
+    "relative_goals": True,
+    "intrinsic_reward_type": "progress",
+    "intrinsic_reward_scale": 10.0,
+    "progress_reward": True,
+    "reward_scale": 10.0,
+    "context_relabel_rate": 0.8,
+    # Inputs
+    "normalize_observations": True,
+    "state_inputs": ByLevel("position", "without_position"),
+    "goal_encoding": ByLevel("fourier", "direction"),
+    # Learners
+    "layers": [128, 128],
+    "critic_layer_norm": True,
+    "batch_size": 256,
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "final_lr_scale": 0.1,
+    "actor_value": "mean",
+    "gamma": ByLevel(0.95, 0.98),
+    "tau": ByLevel(0.02, 0.01),
+    "n_step": ByLevel(1, 3),
+    "random_action_rate": ByLevel(0.2, 0.0),
+}
+
+# (preset, policy, algorithm) -> settings, for any task
+_PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
+    ("fast", "hrl", "SAC"): _FAST
+    | {"initial_temperature": 0.1, "target_entropy": ByLevel(-0.5, None)},
+    ("fast", "hrl", "TD3"): _FAST | {"noise": 0.2},
+}
+
+# (preset, task) -> changes for that task. A task listed under `fast` takes it unasked.
+_TASKS: dict[tuple[str, str], dict[str, Any]] = {
+    ("fast", "AntMaze"): {},
+    ("fast", "PointMaze"): {"total_steps": 96_000, "eval_interval": 16_000},
+}
+
+# Typing one of these asks for a published method, which keeps h-baselines' defaults.
+_PUBLISHED_SWITCHES = (
+    "relative_goals",
+    "off_policy_corrections",
+    "hindsight",
+    "connected_gradients",
+)
+
+# typed flag -> the preset's setting that would otherwise contradict it
+_YIELDS = {
+    "goal_indices": "position_goals",
+    "layer_norm": "critic_layer_norm",
+    "nb_eval_episodes": "nb_final_eval_episodes",
+}
+
+
+def choose_preset(task: str, policy: str, algorithm: str, typed: Mapping[str, Any]) -> str:
+    """The name of the preset that a command takes."""
+    if typed.get("preset") is not None:
+        return str(typed["preset"]).lower()
+    tuned = ("fast", task) in _TASKS and ("fast", policy, algorithm) in _PRESETS
+    published = any(typed.get(switch) for switch in _PUBLISHED_SWITCHES)
+    return "fast" if tuned and not published else "none"
+
+
+def preset_settings(
+    preset: str, task: str, policy: str, algorithm: str, typed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What `preset` adds to the typed flags."""
+    if preset == "none":
+        return {}
+    if (preset, policy, algorithm) not in _PRESETS:
+        names = [key[0] for key in _PRESETS if key[1:] == (policy, algorithm)]
+        raise UserError(
+            f"there is no preset {preset!r} for {algorithm} with the {policy} policy; "
+            f"use {' or '.join([*names, 'none'])}"
+        )
+    settings = _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
+    overridden = {*typed, *(_YIELDS[name] for name in typed if name in _YIELDS)}
+    lower_levels = typed.get("num_levels", HierarchyConfig.num_levels) - 1
+    return {
+        name: [value.top, *[value.below] * lower_levels] if isinstance(value, ByLevel) else value
+        for name, value in settings.items()
+        if name not in overridden
+    }

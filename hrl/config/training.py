@@ -1,0 +1,85 @@
+"""Settings of a command, of one run, and of the training loop."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hrl.config.options import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Config, Range, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandConfig(Config):
+    """What the training command does."""
+
+    alg: str = setting("TD3", "TD3 or SAC, in any letter case", core=True)
+    preset: str | None = setting(
+        None, "fast, or none for the plain defaults; unset, the built-in mazes take fast"
+    )
+    evaluate: bool = setting(False, "evaluate the policy as it trains", core=True)
+    n_training: int = setting(1, "runs to make, each with the next seed", AT_LEAST_ONE, core=True)
+    log_dir: str | None = setting(None, "the run directory; unset, a new one under data/")
+    n_cpus: int = setting(1, "processes to spread runs over", planned=True)
+    resume: bool = setting(False, "continue the run in --log_dir", planned=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Config):
+    """Length and rhythm of a run."""
+
+    total_steps: int = setting(
+        1_000_000, "environment steps, warm-up not counted", AT_LEAST_ONE, core=True
+    )
+    seed: int = setting(1, "seed of the first run", NON_NEGATIVE, core=True)
+    log_interval: int = setting(2000, "steps per row of train.csv", AT_LEAST_ONE, core=True)
+    eval_interval: int = setting(50_000, "steps between evaluations", AT_LEAST_ONE, core=True)
+    save_interval: int = setting(50_000, "steps between checkpoints", AT_LEAST_ONE, core=True)
+    initial_exploration_steps: int = setting(
+        10_000, "warm-up steps, with uniform actions and no updates", NON_NEGATIVE, core=True
+    )
+    ckpt_path: str | None = setting(
+        None, "checkpoint or run whose networks to start from; counters and replay start anew"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopConfig(Config):
+    """Collection, updates, evaluation and hardware."""
+
+    nb_train_steps: int = setting(1, "gradient updates per iteration", NON_NEGATIVE, core=True)
+    nb_rollout_steps: int = setting(
+        1, "environment steps per iteration, summed over environments", AT_LEAST_ONE, core=True
+    )
+    num_envs: int = setting(1, "training environments, stepped as one batch", AT_LEAST_ONE)
+    actor_update_freq: int = setting(
+        2, "TD3's critic updates per actor update", AT_LEAST_ONE, core=True
+    )
+    meta_update_freq: int = setting(
+        10, "worker updates per update of the levels above", AT_LEAST_ONE, core=True
+    )
+    reward_scale: float = setting(
+        1.0,
+        "factor on the environment's rewards; logged returns stay unscaled",
+        POSITIVE,
+        core=True,
+    )
+    nb_eval_episodes: int = setting(
+        50, "episodes per evaluation environment", AT_LEAST_ONE, core=True
+    )
+    nb_final_eval_episodes: int | None = setting(
+        None, "episodes in the run's last evaluation; unset, --nb_eval_episodes", AT_LEAST_ONE
+    )
+    eval_deterministic: bool = setting(True, "evaluate without exploration noise")
+    horizon: int | None = setting(None, "cut episodes after this many steps", AT_LEAST_ONE)
+    env_kwargs: dict[str, Any] | None = setting(None, "the environment's options, as JSON")
+    device: str = setting("cpu", "cpu, cuda or cuda:N")
+    threads: int = setting(
+        1, "torch's CPU threads", Range(lambda x: 1 <= x <= 1024, "a number from 1 to 1024")
+    )
+    verbose: int = setting(
+        2,
+        "0 quiet, 1 progress, 2 also each level's figures",
+        Range(lambda x: 0 <= x <= 2, "0, 1 or 2"),
+        core=True,
+    )
+    render: bool = setting(False, "show the training environment", core=True, planned=True)
+    render_eval: bool = setting(False, "show the evaluation environment", core=True, planned=True)
+    save_replay_buffer: bool = setting(False, "save replay with each checkpoint", planned=True)

@@ -1,0 +1,61 @@
+"""One training run, from building the algorithm to telling the user where the results are."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hrl.config.training import RunConfig
+
+if TYPE_CHECKING:
+    from hrl.policies.policy import Policy
+    from hrl.storage.run_directory import NewRunIn
+
+
+def run_exp(
+    env: Any,
+    policy: "type[Policy]",
+    hp: Mapping[str, Any],
+    steps: int | None = None,
+    dir_name: "str | PathLike[str] | NewRunIn | None" = None,
+    evaluate: bool = False,
+    seed: int | None = RunConfig.seed,
+    eval_interval: int = RunConfig.eval_interval,
+    log_interval: int = RunConfig.log_interval,
+    save_interval: int = RunConfig.save_interval,
+    initial_exploration_steps: int = RunConfig.initial_exploration_steps,
+    ckpt_path: str | PathLike[str] | None = None,
+    *,
+    _preset: str = "none",
+) -> Path | None:
+    """Build `OffPolicyRLAlgorithm(policy, env, **hp)`, train it, and return the run directory.
+
+    Args:
+        steps: steps to train; None takes `hp["total_steps"]`.
+        dir_name: the run directory; with None, nothing is written.
+        evaluate: also build `env` for evaluation.
+    """
+    # Imported here, since `hrl.cli` offers this function and must load no torch.
+    from hrl.algorithms.display import say
+    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm
+
+    with closing(OffPolicyRLAlgorithm(policy, env, env if evaluate else None, **hp)) as algorithm:
+        algorithm._preset = _preset
+        algorithm.learn(
+            steps,
+            dir_name,
+            seed,
+            log_interval,
+            eval_interval,
+            save_interval,
+            initial_exploration_steps,
+            ckpt_path,
+        )
+    path = algorithm.log_dir
+    if path and hp.get("verbose"):
+        say(f"The run is in {path}")
+        say(f"  See its curves:  tensorboard --logdir {shlex.quote(str(path))}")
+        say(f"  Use its policy:  from hrl import load_policy; load_policy({str(path)!r})")
+    return path

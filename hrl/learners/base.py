@@ -1,0 +1,163 @@
+"""What TD3 and SAC share: an actor, an ensemble of critics, and the two halves of an update."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hrl.config.levels import LevelConfig
+from hrl.learners import losses
+from hrl.learners.actors import Actor
+from hrl.learners.networks import Critics
+from hrl.learners.optimiser import Optimiser, Target
+
+NUM_CRITICS = 2
+
+Metrics = dict[str, Tensor]
+OfAction = Callable[[Tensor], Tensor]
+ExtraLoss = Callable[[Tensor], Tensor | float]
+
+
+class Batch(NamedTuple):
+    """B transitions. The actor's and the critics' inputs are apart, since they may differ."""
+
+    actor_input: Tensor  # [B, I]
+    critic_input: Tensor  # [B, J]
+    action: Tensor  # [B, A] in [-1, 1]
+    reward: Tensor  # [B]
+    discount: Tensor  # [B] factor on the next value: covers termination and n-step returns
+    weight: Tensor  # [B] factor on each sample's loss
+    next_actor_input: Tensor
+    next_critic_input: Tensor
+
+
+class Learner(ABC):
+    """Trains `actor`, which the policy owns and acts with.
+
+    `update` composes `update_critics` and `update_actor` in the usual way. Methods with other
+    critics or other objectives compose them differently.
+    """
+
+    actor_class: ClassVar[Callable[..., Actor]]
+    default_actor_value: ClassVar[str]
+    actor_optimiser: Optimiser
+
+    def __init__(
+        self, actor: Actor, critic_input_size: int, config: LevelConfig, actor_update_freq: int
+    ) -> None:
+        device = next(actor.parameters()).device
+        self.actor, self.config, self.actor_update_freq = actor, config, actor_update_freq
+        self.critics = Critics(
+            critic_input_size + actor.action_size,
+            config.layers,
+            config.layer_norm or config.critic_layer_norm,
+            NUM_CRITICS,
+        ).to(device)
+        self.target_critics = Target(self.critics)
+        self.targets: list[Target[Any]] = [self.target_critics]
+        self.critic_optimiser = Optimiser(self.critics.parameters(), config.critic_lr)
+        self.generator = torch.Generator(device)
+        self.updates = 0
+
+    def initialise(self, seed: int) -> None:
+        """Seed the learner's noise and draw its first weights."""
+        self.generator.manual_seed(seed)
+        self.actor.network.initialise(self.generator)
+        self.critics.initialise(self.generator)
+        self.move_targets(tau=1.0)
+
+    @abstractmethod
+    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The action that a target bootstraps from, and its entropy bonus."""
+
+    @abstractmethod
+    def actor_objective(
+        self, actor_input: Tensor, value: OfAction, weight: Tensor
+    ) -> tuple[Tensor, Tensor, Metrics]:
+        """What the actor's optimiser minimises, the fresh action, and figures to log."""
+
+    @property
+    def actor_is_due(self) -> bool:
+        """Whether the actor and the targets move after the latest update of the critics."""
+        return True
+
+    def update(self, batch: Batch, extra_loss: ExtraLoss | None = None) -> Metrics:
+        """One gradient update. `extra_loss` of the actor's fresh action joins the actor's loss."""
+        with torch.no_grad():
+            next_action, bonus = self.next_action(batch.next_actor_input)
+        metrics = self.update_critics(batch, next_action, bonus)
+        if self.actor_is_due:
+            metrics |= self.update_actor(
+                batch, lambda action: self.value(batch.critic_input, action), extra_loss
+            )
+            self.move_targets(self.config.tau)
+        return metrics
+
+    def update_critics(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Metrics:
+        """Regress every critic on the target that bootstraps from `next_action`."""
+        with torch.no_grad():
+            next_q = self.target_critics.network.q(batch.next_critic_input, next_action)
+            target = losses.td_target(batch.reward, batch.discount, next_q, bonus)
+        q = self.critics.q(batch.critic_input, batch.action)
+        loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
+        self.critic_optimiser.minimise(loss)
+        self.updates += 1
+        return {"critic_loss": loss.detach(), "q": q.detach().mean(), "reward": batch.reward.mean()}
+
+    def update_actor(
+        self, batch: Batch, value: OfAction, extra_loss: ExtraLoss | None = None
+    ) -> Metrics:
+        """Move the actor up `value`, which maps its [B, A] actions to [B] values."""
+        loss, action, metrics = self.actor_objective(batch.actor_input, value, batch.weight)
+        if extra_loss is not None:
+            loss = loss + extra_loss(action)
+        if self.config.l2_penalty:
+            loss = loss + self.config.l2_penalty * losses.l2_penalty(self.actor.parameters())
+        self.actor_optimiser.minimise(loss)
+        return metrics
+
+    def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
+        """[B] the critics' verdict on `action`, as the actor hears it."""
+        rule = self.config.actor_value or self.default_actor_value
+        if rule == "first":
+            return self.critics.q(critic_input, action, member=0)
+        q = self.critics.q(critic_input, action)
+        return q.amin(0) if rule == "min" else q.mean(0)
+
+    def move_targets(self, tau: float) -> None:
+        """Move every target network the share `tau` of the way to its online network."""
+        for target in self.targets:
+            target.follow(tau)
+
+    def anneal(self, progress: float) -> None:
+        """Set the step sizes for a run of which the share `progress` is done."""
+        fallen = min(max(2 * progress - 1, 0), 1)
+        for optimiser in (self.actor_optimiser, self.critic_optimiser):
+            optimiser.scale_step_size(1 - fallen * (1 - self.config.final_lr_scale))
+
+    def parts(self) -> dict[str, Any]:
+        """What a checkpoint holds of the learner: objects with `state_dict`, by stored name."""
+        return {
+            "critics": self.critics,
+            "target_critics": self.target_critics.network,
+            "actor_optimiser": self.actor_optimiser,
+            "critic_optimiser": self.critic_optimiser,
+        }
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The tensors of all `parts`, as `<part>.<name>`. The policy saves the actor."""
+        parts = self.parts().items()
+        return {f"{part}.{k}": v for part, owner in parts for k, v in owner.state_dict().items()}
+
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
+        """Restore what `state_dict` gave."""
+        for part, owner in self.parts().items():
+            owner.load_state_dict(under(part, tensors))
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors named `<prefix>.<name>`, by name."""
+    start = f"{prefix}."
+    return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}

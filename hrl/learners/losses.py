@@ -1,0 +1,65 @@
+"""The equations of TD3 and SAC as pure functions. B is the batch, K the critics, A the action."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, bonus: Tensor | float) -> Tensor:
+    """Clipped double Q target (Fujimoto et al. 2018, Alg. 1; Haarnoja et al. 2018, Eq. 3 and 5).
+
+    Args:
+        reward: [B].
+        discount: [B] factor on the next value; 0 after a true termination.
+        next_q: [K, B] each target critic's value for the next action.
+        bonus: [B] SAC's -alpha * log pi of the next action; 0 for TD3.
+    """
+    return reward + discount * (next_q.amin(0) + bonus)
+
+
+def critic_loss(q: Tensor, target: Tensor, weight: Tensor, huber: bool) -> Tensor:
+    """Weighted Bellman error, averaged over the batch and summed over critics.
+
+    Args:
+        q: [K, B] each critic's value for the stored action.
+        target: [B] treated as a constant.
+        weight: [B] all ones under uniform replay.
+        huber: Huber's loss with threshold 1, in place of the squared error.
+    """
+    error = (F.huber_loss if huber else F.mse_loss)(
+        q, target.detach().expand_as(q), reduction="none"
+    )
+    return (error @ weight).sum() / len(weight)
+
+
+def actor_loss(value: Tensor, bonus: Tensor | float, weight: Tensor) -> Tensor:
+    """Minus the weighted mean of the [B] values and entropy bonuses of fresh actions."""
+    return (value + bonus) @ weight / -len(weight)
+
+
+def temperature_loss(log_temperature: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
+    """Raises the temperature while the entropy, -mean of the [B] `log_prob`, is below target."""
+    return -log_temperature * (log_prob.detach().mean() + target_entropy)
+
+
+def l2_penalty(parameters: Iterable[Tensor]) -> Tensor:
+    """Half the sum of all squared parameters."""
+    return torch.stack([parameter.square().sum() for parameter in parameters]).sum() / 2
+
+
+def smoothed_action(action: Tensor, noise: Tensor, std: float, clip: float) -> Tensor:
+    """TD3's target policy smoothing of a [B, A] action, given standard normal `noise`."""
+    return (action + (std * noise).clamp(-clip, clip)).clamp(-1, 1)
+
+
+def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """[B] log density of tanh(u), where u = mean + std * noise (Haarnoja et al. 2018, App. C).
+
+    log(1 - tanh(u)^2) is written as 2 (log 2 - u - softplus(-2u)), which is exact at any u.
+    """
+    constant = unsquashed.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
+    squashing = 2 * (unsquashed + F.softplus(-2 * unsquashed))
+    return (squashing - 0.5 * noise.square() - log_std).sum(-1) - constant

@@ -1,0 +1,45 @@
+"""TD3 (Fujimoto et al. 2018, arXiv:1802.09477)."""
+
+from typing import Any
+
+from torch import Tensor
+
+from hrl.config.levels import TD3Config
+from hrl.learners import losses
+from hrl.learners.actors import DeterministicActor, normal_like
+from hrl.learners.base import Learner, Metrics, OfAction
+from hrl.learners.optimiser import Optimiser, Target
+
+
+class TD3(Learner):
+    """A deterministic actor, a smoothed target action, and delayed actor updates."""
+
+    actor_class = DeterministicActor
+    default_actor_value = "first"
+    config: TD3Config
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.target_actor = Target(self.actor)
+        self.targets.append(self.target_actor)
+        self.actor_optimiser = Optimiser(self.actor.parameters(), self.config.actor_lr)
+
+    @property
+    def actor_is_due(self) -> bool:
+        return self.updates % self.actor_update_freq == 0
+
+    def next_action(self, actor_input: Tensor) -> tuple[Tensor, float]:
+        action = self.target_actor.network(actor_input)
+        noise = normal_like(action, self.generator)
+        std, clip = self.config.target_policy_noise, self.config.target_noise_clip
+        return losses.smoothed_action(action, noise, std, clip), 0.0
+
+    def actor_objective(
+        self, actor_input: Tensor, value: OfAction, weight: Tensor
+    ) -> tuple[Tensor, Tensor, Metrics]:
+        action = self.actor(actor_input)
+        loss = losses.actor_loss(value(action), 0.0, weight)
+        return loss, action, {"actor_loss": loss.detach()}
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"target_actor": self.target_actor.network}

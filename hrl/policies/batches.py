@@ -1,0 +1,144 @@
+"""From replay to a learner's batch: sample, relabel, then work out rewards and inputs."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from hrl.envs.task import Task
+from hrl.errors import UserError
+from hrl.learners.base import Batch
+from hrl.policies.controller import Controller
+from hrl.policies.goals import require_goal_env
+from hrl.policies.relabelling import random_contexts
+from hrl.policies.sample import Sample
+from hrl.replay.buffer import Replay
+from hrl.replay.windows import Windows, n_step_return
+
+ComputeReward = Callable[[np.ndarray, np.ndarray, dict], np.ndarray]
+
+
+class Batches:
+    """Makes each level's batches.
+
+    Args:
+        reward_scale: factor on the environment's rewards.
+        compute_reward: the environment's, if it is a goal environment.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        controller: Controller,
+        replay: Replay,
+        reward_scale: float,
+        compute_reward: ComputeReward | None,
+    ) -> None:
+        self.task, self.controller, self.replay = task, controller, replay
+        self.reward_scale, self.compute_reward = reward_scale, compute_reward
+        self.config = controller.settings.experience
+        self.generator = Generator(replay.device)
+        for name in ("context_relabel_rate", "progress_reward"):
+            if getattr(self.config, name):
+                self._check_goal_reward(name)
+
+    def draw(self, level: int) -> Sample:
+        """A relabelled sample of the level's batch size."""
+        controller = self.controller
+        size = controller.settings.levels[level].batch_size
+        sample = self.read(level, self.replay.decisions[level].sample(size, self.generator))
+        if level == 0 and controller.context is not None and self.config.context_relabel_rate:
+            rate = self.config.context_relabel_rate
+            sample = random_contexts(sample, controller.context, rate, self.generator)
+        if controller.method is not None:
+            below = partial(controller.log_likelihood, level + 1)
+            sample = controller.method.relabel(sample, below, self.generator)
+        return sample
+
+    def read(self, level: int, rows: Tensor) -> Sample:
+        """The decisions that began at `rows`, as they happened."""
+        windows = Windows(self.replay, level, rows, self.controller.settings.levels[level].n_step)
+        if level == 0:
+            target = self.controller.context_of(windows.before[:, 0])
+            next_target = self.controller.context_of(windows.after[:, -1])
+        else:  # a goal outlives its period here, so that the level bootstraps through it
+            target = next_target = windows.at_start(f"target_{level - 1}")
+        return Sample(level, windows, windows.at_start(f"action_{level}"), target, next_target)
+
+    def batch(self, sample: Sample) -> Batch:
+        """The transitions that `sample` stands for."""
+        level, windows, method = sample.level, sample.windows, self.controller.method
+        if level == 0:
+            rewards, stops = self.reward_scale * self._task_rewards(sample), True
+        else:
+            assert method is not None
+            assert sample.target is not None
+            per_step = method.intrinsic_reward(level, *windows.path, sample.target[:, None, None])
+            rewards, stops = windows.total(per_step), method.stops_at_termination
+        inputs = self.controller.inputs[level]
+        reward, discount = n_step_return(rewards, windows.valid, inputs.config.gamma)
+        before = inputs(windows.before[:, 0], sample.target)
+        after = inputs(windows.after[:, -1], sample.next_target)
+        return Batch(
+            actor_input=before,
+            critic_input=before,
+            action=sample.action,
+            reward=reward,
+            discount=discount.masked_fill(windows.terminated, 0) if stops else discount,
+            weight=torch.ones_like(reward),
+            next_actor_input=after,
+            next_critic_input=after,
+        )
+
+    def _task_rewards(self, sample: Sample) -> Tensor:
+        """[B, n] the environment's reward for each of the top level's decisions."""
+        windows = sample.windows
+        if self.config.progress_reward:
+            ends = self._goal_reward(torch.stack([windows.before, windows.after], -2), sample)
+            return ends[..., 1] - ends[..., 0]
+        per_step = self.replay.get("reward", windows.steps[0])
+        if sample.new_context is not None:
+            recomputed = self._goal_reward(windows.path[1], sample)
+            per_step = torch.where(sample.new_context[:, None, None], recomputed, per_step)
+        return windows.total(per_step)
+
+    def _goal_reward(self, observations: Tensor, sample: Sample) -> Tensor:
+        """[B, n, P] the environment's reward for being at [B, n, P, O] `observations`."""
+        assert self.controller.context is not None
+        assert sample.target is not None
+        achieved = self.controller.context.project(observations)
+        desired = sample.target[:, None, None].expand_as(achieved)
+        reward = self._call_env(achieved.cpu().numpy(), desired.cpu().numpy())
+        return torch.from_numpy(reward).to(achieved.device).view(achieved.shape[:-1])
+
+    def _call_env(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        assert self.compute_reward is not None
+        shape = (-1, *self.task.parts[-1].shape)
+        # Copies, since the user's function may work in place.
+        achieved, desired = (np.array(goals).reshape(shape) for goals in (achieved, desired))
+        reward = np.array(self.compute_reward(achieved, desired, {}), np.float32)
+        if reward.size != len(achieved):
+            raise UserError(
+                f"compute_reward gave shape {reward.shape} for goals of shape {achieved.shape}; "
+                "make it return one reward per row, as np.linalg.norm(..., axis=-1) does"
+            )
+        if not np.isfinite(reward).all():
+            raise UserError(
+                "compute_reward gave a NaN or an infinity; make it finite on the goal box"
+            )
+        return reward
+
+    def _check_goal_reward(self, setting: str) -> None:
+        require_goal_env(self.task, setting)
+        if self.compute_reward is None:
+            raise UserError(f"{setting} needs the environment's compute_reward; add that method")
+        bounds = self.task.context_bounds
+        if self.config.context_relabel_rate and (bounds.unbounded() or bounds.empty()):
+            raise UserError(
+                "context_relabel_rate draws goals from the space of desired_goal, which is "
+                "unbounded or has no width; give it a finite low below a finite high"
+            )
+        goals = np.linspace(*np.float32(bounds), num=self.task.context_size + 2, dtype=np.float32)
+        self._call_env(goals, goals[::-1])

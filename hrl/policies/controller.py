@@ -1,0 +1,130 @@
+"""Acting: one batched function that collection, evaluation and `load_policy` all call."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from hrl.config.policy import PolicySettings
+from hrl.envs.task import Task
+from hrl.learners import LEARNERS
+from hrl.learners.actors import Actor
+from hrl.policies.goals import Box, context_space, subgoal_space
+from hrl.policies.inputs import Inputs, StateScaler
+from hrl.policies.method import Method
+from hrl.policies.relabelling import chance, uniform
+
+# For each goal-setting level i: `age_i` [N], the steps since it decided, and `target_i` [N, G].
+State = dict[str, Tensor]
+
+
+class Exploration(NamedTuple):
+    """How to act with noise. `None` in its place means without."""
+
+    generator: Generator
+    uniform: bool = False  # ignore the actors, as in warm-up
+
+
+class Controller(nn.Module):
+    """The actors of all levels, with their scaling, goals and clocks. It keeps no episode state."""
+
+    def __init__(
+        self, task: Task, settings: PolicySettings, method_class: type[Method] = Method
+    ) -> None:
+        super().__init__()
+        self.settings, self.periods = settings, settings.periods
+        hides_position = any(level.state_inputs == "without_position" for level in settings.levels)
+        self.scaler = StateScaler(task, settings.experience.normalize_observations, hides_position)
+        self.actions = Box(task.action_bounds)
+        self.context = context_space(task)
+        hierarchy = settings.hierarchy
+        self.method = hierarchy and method_class(hierarchy, subgoal_space(task, hierarchy))
+
+        subgoals = [self.method.goals] * (len(settings.levels) - 1) if self.method else []
+        self.inputs = [
+            Inputs(task, config, self.scaler, self.context, goals)
+            for config, goals in zip(settings.levels, [self.context, *subgoals], strict=True)
+        ]
+        self.actors: list[Actor] = [
+            LEARNERS[settings.algorithm].actor_class(inputs.size, outputs.size, inputs.config)
+            for inputs, outputs in zip(self.inputs, [*subgoals, self.actions], strict=True)
+        ]
+        for level, actor in enumerate(self.actors):
+            self.add_module(f"actor_{level}", actor)
+
+    def initial_state(self, count: int) -> State:
+        """The state of `count` agents whose episodes are about to begin."""
+        state, device = {}, self.actions.centre.device
+        for level, actor in enumerate(self.actors[:-1]):
+            state[f"age_{level}"] = torch.full((count,), self.periods[level], device=device)
+            state[f"target_{level}"] = torch.zeros(count, actor.action_size, device=device)
+        return state
+
+    def restart(self, state: State, which: Tensor) -> State:
+        """`state`, with the agents marked in `which` [N] set back to their initial state."""
+        initial = self.initial_state(len(which))
+        return {
+            name: torch.where(which.view(-1, *[1] * (value.ndim - 1)), initial[name], value)
+            for name, value in state.items()
+        }
+
+    def context_of(self, observation: Tensor) -> Tensor | None:
+        """The top level's target: the environment's `desired_goal`, if it has one."""
+        return None if self.context is None else observation[..., self.scaler.size :]
+
+    def forward(
+        self, observation: Tensor, state: State, exploration: Exploration | None = None
+    ) -> tuple[Tensor, dict[str, Tensor], State]:
+        """Act on [N, O] observations.
+
+        Returns:
+            The [N, A] actions in the environment's units; the columns that replay stores (each
+            level's `action_i` in [-1, 1], and the `age_i` and `target_i` in force); the next state.
+        """
+        extras, next_state = {}, {}
+        target = self.context_of(observation)
+        due: Tensor | bool = False
+        worker = len(self.actors) - 1
+        for level in range(worker):
+            assert self.method is not None
+            goals = self.method.goals
+            age, subgoal = state[f"age_{level}"], state[f"target_{level}"]
+            early = self.method.period_ends(level, observation, subgoal)
+            due = (age >= self.periods[level]) | early | due  # a new goal from above ends it too
+            action = goals.action(observation, subgoal)
+            if due.any():
+                proposal = self._act(level, observation, target, exploration)
+                chosen = self.method.choose_subgoal(level, observation, proposal)
+                action = torch.where(due.unsqueeze(-1), chosen, action)
+                subgoal = torch.where(due.unsqueeze(-1), goals.target(observation, chosen), subgoal)
+                age = age.masked_fill(due, 0)
+            extras |= {f"action_{level}": action, f"age_{level}": age, f"target_{level}": subgoal}
+            next_state |= {f"age_{level}": age + 1, f"target_{level}": subgoal}
+            target = subgoal
+        action = extras[f"action_{worker}"] = self._act(worker, observation, target, exploration)
+        return self.actions.from_unit(action), extras, next_state
+
+    def _act(
+        self,
+        level: int,
+        observation: Tensor,
+        target: Tensor | None,
+        exploration: Exploration | None,
+    ) -> Tensor:
+        actor, inputs = self.actors[level], self.inputs[level]
+        if exploration is None:
+            return actor(inputs(observation, target))
+        generator, shape = exploration.generator, (len(observation), actor.action_size)
+        if exploration.uniform:
+            return uniform(shape, generator)
+        action = actor.explore(inputs(observation, target), generator)
+        if rate := inputs.config.random_action_rate:
+            replaced = chance(rate, len(action), generator).unsqueeze(-1)
+            action = torch.where(replaced, uniform(shape, generator), action)
+        return action
+
+    def log_likelihood(
+        self, level: int, observation: Tensor, target: Tensor, action: Tensor
+    ) -> Tensor:
+        """[B] how well pursuing `target` would explain the `action` of `level`."""
+        return self.actors[level].log_likelihood(self.inputs[level](observation, target), action)

@@ -1,0 +1,130 @@
+"""Goal spaces.
+
+The papers carry a relative goal from step to step with h(s, g, s') = phi(s) + g - phi(s'). That
+keeps phi(s) + g constant, so we hold this point, the *target* z, and never carry anything:
+z = g for absolute goals, and z = phi(s) + g for relative ones.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hrl.config.options import one_each
+from hrl.config.policy import HierarchyConfig
+from hrl.envs.task import Bounds, Task
+from hrl.errors import UserError
+
+
+class Box(nn.Module):
+    """The affine map between [-1, 1] and `bounds`."""
+
+    centre: Tensor
+    half_range: Tensor
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__()
+        low, high = torch.tensor(bounds, dtype=torch.float64)
+        self.register_buffer("centre", ((high + low) / 2).float(), persistent=False)
+        self.register_buffer("half_range", ((high - low) / 2).float(), persistent=False)
+        self.size = len(low)
+
+    def to_unit(self, x: Tensor) -> Tensor:
+        """From the box to [-1, 1]."""
+        return (x - self.centre) / self.half_range
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """From [-1, 1] to the box."""
+        return torch.addcmul(self.centre, self.half_range, unit)
+
+
+class GoalSpace(Box):
+    """A box of goals for the entries `indices` of the observation. Leading axes are a batch."""
+
+    indices: Tensor
+
+    def __init__(self, indices: tuple[int, ...], bounds: Bounds, relative: bool) -> None:
+        super().__init__(bounds)
+        self.register_buffer("indices", torch.tensor(indices), persistent=False)
+        self.relative = relative
+        contiguous = indices == tuple(range(indices[0], indices[-1] + 1))
+        self._slice = slice(indices[0], indices[-1] + 1) if contiguous else None
+
+    def project(self, observation: Tensor) -> Tensor:
+        """phi(s): the entries that goals refer to."""
+        return observation[..., self._slice or self.indices]
+
+    def target(self, observation: Tensor, action: Tensor) -> Tensor:
+        """The point that a level names by choosing `action` in [-1, 1]."""
+        goal = self.from_unit(action)
+        return self.project(observation) + goal if self.relative else goal
+
+    def action(self, observation: Tensor, target: Tensor) -> Tensor:
+        """The inverse of `target`, unclipped: the goal in force, in units of the box."""
+        return self.to_unit(target - self.project(observation) if self.relative else target)
+
+
+def sensible(bounds: Bounds) -> Bounds:
+    """`bounds`, with [-1, 1] (which leaves an input as it is) wherever they cannot scale one."""
+    low, high = np.array(bounds)
+    usable = (low < high) & (np.maximum(-low, high) <= 1000)
+    return Bounds.of(np.where(usable, low, -1), np.where(usable, high, 1))
+
+
+def context_space(task: Task) -> GoalSpace | None:
+    """The space of the goals that the environment sets, if it sets any."""
+    if not task.context_size:
+        return None
+    bounds = task.context_bounds
+    usable = not bounds.unbounded() and not bounds.empty()
+    return GoalSpace(task.position_indices, bounds if usable else sensible(bounds), relative=False)
+
+
+def subgoal_space(task: Task, config: HierarchyConfig) -> GoalSpace:
+    """The space of the goals that levels set: from the flags, the environment, or its spaces."""
+    declared = config.goal_indices is None and not config.position_goals
+    if config.goal_indices is not None:
+        indices = tuple(np.atleast_1d(config.goal_indices).tolist())
+    elif config.position_goals:
+        require_goal_env(task, "position_goals")
+        indices = task.position_indices
+    else:
+        indices = task.subgoal_indices or task.position_indices or tuple(range(task.state_size))
+    if not 0 <= min(indices) <= max(indices) < task.state_size or len(set(indices)) < len(indices):
+        raise UserError(
+            f"goal_indices is {list(indices)}; use distinct entries from 0 to {task.state_size - 1}"
+        )
+
+    if config.goal_low is not None:
+        low = one_each("goal_low", config.goal_low, len(indices), "goal entry")
+        high = one_each("goal_high", config.goal_high, len(indices), "goal entry")
+        bounds = Bounds.of(low, high)
+    elif declared and task.subgoal_bounds:
+        bounds = task.subgoal_bounds
+    else:
+        is_position = indices == task.position_indices
+        bounds = task.context_bounds if is_position else task.observation_bounds.take(indices)
+        if config.relative_goals and not bounds.unbounded():
+            half_range = np.subtract(bounds.high, bounds.low) / 2
+            bounds = Bounds.of(-half_range, half_range)
+
+    if len(bounds.low) != len(indices):
+        raise UserError(
+            f"the environment's subgoal_space has {len(bounds.low)} entries for "
+            f"{len(indices)} subgoal_indices; make them agree"
+        )
+    for fault, entries in (("is unbounded", bounds.unbounded()), ("has no width", bounds.empty())):
+        if entries:
+            raise UserError(
+                f"the range of goal entry {entries[0]} {fault}; choose entries with "
+                "--goal_indices and bound them with --goal_low below --goal_high"
+            )
+    return GoalSpace(indices, bounds, config.relative_goals)
+
+
+def require_goal_env(task: Task, setting: str) -> None:
+    """Refuse `setting` unless the environment follows the goal convention."""
+    if not task.context_size:
+        raise UserError(
+            f"{setting} needs an observation with achieved_goal and desired_goal of one size; "
+            "add them, or leave it out (the fast preset sets it: use --preset none)"
+        )

@@ -1,0 +1,1 @@
+"""Preallocated arrays of experience, and the ways to sample them."""

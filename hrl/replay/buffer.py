@@ -1,0 +1,149 @@
+"""The replay ring: named columns over [time, environment, slot].
+
+An (environment, slot) pair is a *stream*, and a single agent is one slot. A *row* is one step of
+one stream, numbered as in the flattened ring. Each observation is stored once: a step's successor
+is the next row of its stream, or, where an episode ended, an entry in a side table.
+"""
+
+from collections.abc import Mapping, Sequence
+from math import ceil, prod
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from hrl.errors import UserError
+from hrl.replay.decisions import Decisions
+
+
+class Column(NamedTuple):
+    """The shape and type of one row's entry."""
+
+    shape: tuple[int, ...] = ()
+    dtype: torch.dtype = torch.float32
+
+
+class Step(NamedTuple):
+    """One step of all N streams."""
+
+    observation: np.ndarray  # [N, O]
+    reward: np.ndarray  # [N]
+    next_observation: np.ndarray  # [N, O] the true successor, never the result of a reset
+    terminated: np.ndarray  # [N] nothing follows, so nothing is bootstrapped
+    ended: np.ndarray  # [N] terminated, or cut short as by a time limit
+    present: np.ndarray  # [N] the slot holds an agent; other rows are never sampled
+
+
+class Replay:
+    """The last `capacity` environment steps, and each level's decisions within them.
+
+    Args:
+        capacity: environment steps to keep, summed over environments.
+        shape: the number of environments, and of slots in each.
+        observation_size: O.
+        columns: what the policy stores with each step.
+        periods: the most steps that a decision of each level lasts, top first.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        shape: tuple[int, int],
+        observation_size: int,
+        columns: Mapping[str, Column],
+        periods: Sequence[int],
+        device: torch.device,
+    ) -> None:
+        window = ceil(capacity / shape[0])
+        if window < periods[0]:
+            raise UserError(
+                f"buffer_size is {capacity}, less than one decision of {periods[0]} steps in each "
+                f"of {shape[0]} environments; use {periods[0] * shape[0]} or more"
+            )
+        # The margin keeps the oldest decision whole, and holds the newest successor.
+        self.length = window + periods[0] + 1
+        self.streams = prod(shape)
+        self.size = self.length * self.streams
+        self.time = 0
+        self.device = device
+        layout = {
+            "observation": Column((observation_size,)),
+            "reward": Column(),
+            "terminated": Column(dtype=torch.bool),
+            "ended": Column(dtype=torch.bool),
+            "present": Column(dtype=torch.bool),
+            "final": Column(dtype=torch.int64),  # where `ended`: the entry of the side table
+            **columns,
+        }
+        row_bytes = sum(prod(column.shape) * column.dtype.itemsize for column in layout.values())
+        _check_memory(
+            self.size * (row_bytes + len(periods) * Decisions.ROW_BYTES), capacity, device
+        )
+        self.columns = {
+            name: torch.zeros(self.length, *shape, *column.shape, dtype=column.dtype, device=device)
+            for name, column in layout.items()
+        }
+        self._by_time = {name: column.flatten(1, 2) for name, column in self.columns.items()}
+        self._by_row = {name: column.flatten(0, 2) for name, column in self.columns.items()}
+        self.decisions = [
+            Decisions(self.length, self.streams, window, period, device) for period in periods
+        ]
+        self._finals = torch.zeros(self.streams, observation_size, device=device)
+        self._free_finals = list(range(self.streams))
+        self._finals_by_time: dict[int, list[int]] = {}
+
+    def add(self, step: Step, extras: Mapping[str, Tensor], decided: Sequence[np.ndarray]) -> None:
+        """Store a step, the policy's columns, and which streams of each level began a decision."""
+        now = self.time % self.length
+        for name in ("observation", "reward", "terminated", "ended", "present"):
+            self._by_time[name][now] = torch.from_numpy(getattr(step, name))
+        for name, value in extras.items():
+            self._by_time[name][now] = value
+        successor = torch.from_numpy(step.next_observation)
+        self._by_time["observation"][(now + 1) % self.length] = successor
+        self._free_finals += self._finals_by_time.pop(now, [])
+        ended = step.ended & step.present
+        if ended.any():
+            self._keep_finals(now, torch.from_numpy(np.flatnonzero(ended)), successor)
+        for decisions, began in zip(self.decisions, decided, strict=True):
+            decisions.record(self.time, began & step.present, ended)
+        self.time += 1
+
+    def _keep_finals(self, now: int, streams: Tensor, successor: Tensor) -> None:
+        if len(self._free_finals) < len(streams):
+            self._free_finals += range(len(self._finals), 2 * len(self._finals))
+            self._finals = torch.cat([self._finals, torch.zeros_like(self._finals)])
+        entries = self._finals_by_time[now] = [self._free_finals.pop() for _ in streams]
+        self._finals[entries] = successor[streams].to(self.device)
+        self._by_time["final"][now, streams] = torch.tensor(entries, device=self.device)
+
+    def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
+        """The rows of the same streams, `steps` steps on (or back, if negative)."""
+        return (rows + steps * self.streams) % self.size
+
+    def get(self, column: str, rows: Tensor) -> Tensor:
+        """A column's entries at `rows`, which may have any shape."""
+        return _take(self._by_row[column], rows)
+
+    def successor(self, rows: Tensor) -> Tensor:
+        """The observation that the step at each of `rows` led to."""
+        final = _take(self._finals, self.get("final", rows))
+        following = self.get("observation", self.later(rows, 1))
+        return torch.where(self.get("ended", rows).unsqueeze(-1), final, following)
+
+
+def _take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, by the two kernels that are quickest at it."""
+    return table.take(rows) if table.ndim == 1 else torch.embedding(table, rows)
+
+
+def _check_memory(needed: int, capacity: int, device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    if needed > free:
+        raise UserError(
+            f"a replay buffer of {capacity} steps needs {needed / 1e9:,.1f} GB and "
+            f"{free / 1e9:,.1f} GB are free; use a buffer_size below {capacity * free // needed}"
+        )

@@ -1,0 +1,91 @@
+"""Runs of consecutive decisions, read from replay as they are needed."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from hrl.replay.buffer import Replay
+
+
+class Windows:
+    """B windows of up to n consecutive decisions of one level; n = 1 gives plain transitions.
+
+    A window stops at the end of an episode, and at the newest closed decision. It is then padded
+    with copies of its last decision, so entry `[:, -1]` is always the true end.
+
+    Attributes:
+        first_rows, last_rows: [B, n] the first and the last step of each decision.
+        durations: [B, n] steps in each decision, at most the level's period P.
+        valid: [B, n] False for padding.
+    """
+
+    def __init__(self, replay: Replay, level: int, rows: Tensor, n: int = 1) -> None:
+        self.replay = replay
+        self.period = replay.decisions[level].period
+        duration = replay.decisions[level].duration
+        starts, valid = [rows], [torch.ones_like(rows, dtype=torch.bool)]
+        for _ in range(n - 1):
+            last = self._last_rows(rows, duration.take(rows))
+            following = replay.later(last, 1)
+            valid.append(duration.take(following).bool() & ~replay.get("ended", last))
+            rows = torch.where(valid[-1], following, rows)
+            starts.append(rows)
+        self.first_rows, self.valid = torch.stack(starts, 1), torch.stack(valid, 1)
+        self.durations = duration.take(self.first_rows)
+        self.last_rows = self._last_rows(self.first_rows, self.durations)
+
+    def _last_rows(self, rows: Tensor, durations: Tensor) -> Tensor:
+        return rows if self.period == 1 else self.replay.later(rows, durations - 1)
+
+    def at_start(self, column: str) -> Tensor:
+        """[B, ...] a column's entry at the step with which each window starts."""
+        return self.replay.get(column, self.first_rows[:, 0])
+
+    @cached_property
+    def before(self) -> Tensor:
+        """[B, n, O] the observation on which each decision was taken."""
+        return self.replay.get("observation", self.first_rows)
+
+    @cached_property
+    def after(self) -> Tensor:
+        """[B, n, O] the observation to which each decision led."""
+        return self.replay.successor(self.last_rows)
+
+    @cached_property
+    def terminated(self) -> Tensor:
+        """[B] whether the window ends in a true termination."""
+        return self.replay.get("terminated", self.last_rows[:, -1])
+
+    @cached_property
+    def steps(self) -> tuple[Tensor, Tensor]:
+        """[B, n, P] the rows of each decision's steps, and a mask that is False for padding."""
+        if self.period == 1:
+            return self.first_rows.unsqueeze(-1), self.valid.unsqueeze(-1)
+        offsets = torch.arange(self.period, device=self.durations.device)
+        last = self.durations.unsqueeze(-1) - 1
+        rows = self.replay.later(self.first_rows.unsqueeze(-1), offsets.minimum(last))
+        return rows, (offsets <= last) & self.valid.unsqueeze(-1)
+
+    @cached_property
+    def path(self) -> tuple[Tensor, Tensor]:
+        """[B, n, P, O] the observations before and after each of `steps`."""
+        if self.period == 1:
+            return self.before.unsqueeze(2), self.after.unsqueeze(2)
+        rows = self.steps[0]
+        return self.replay.get("observation", rows), self.replay.successor(rows)
+
+    def total(self, per_step: Tensor) -> Tensor:
+        """[B, n] the sums of [B, n, P] values over each decision's steps."""
+        return (per_step * self.steps[1]).sum(-1)
+
+
+def n_step_return(rewards: Tensor, valid: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """The discounted sum of each window's rewards, and the discount on the value after it.
+
+    Args:
+        rewards: [B, n] one per decision. `gamma` applies once per decision, however long it is.
+        valid: [B, n] False for padding.
+    """
+    weights = valid * gamma ** torch.arange(rewards.shape[1], device=rewards.device)
+    return (weights * rewards).sum(1), gamma ** valid.sum(1)

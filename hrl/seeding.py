@@ -1,0 +1,14 @@
+"""Independent random streams from one seed, so that nothing needs a global generator."""
+
+import zlib
+
+import numpy as np
+
+
+def derive_seed(seed: int, *path: str | int) -> int:
+    """The seed of the part named by `path`, such as ("environment", 3).
+
+    Unlike `seed + i`, runs with neighbouring seeds share no stream.
+    """
+    key = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in path]
+    return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0])

@@ -1,0 +1,57 @@
+"""Names that are safe as paths, and files that appear whole or not at all."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from hrl.errors import UserError
+
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_NAME = 60  # characters, so at most 240 bytes
+
+
+def path_component(name: str) -> str:
+    """`name` as one file name that Windows accepts too. Plain names stay as they are."""
+    safe = re.sub(r"[^\w.+-]|^[.+-]|\.$", "_", name)
+    if not safe or _WINDOWS_DEVICE.match(safe):
+        safe = f"_{safe}"
+    if len(safe) > _MAX_NAME:
+        safe = f"{safe[: _MAX_NAME - 9]}-{sha256(safe.encode()).hexdigest()[:8]}"
+    return safe
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write at `path` into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"cannot write to {path}: {error.strerror or error}; mend that, or choose another --log_dir"
+        ) from error
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Create `path`, which must not exist, and wait until `data` is on the disk."""
+    with path.open("xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Give `path` the content `data` in one step."""
+    draft = path.with_name(f".{path.name}.partial")
+    draft.unlink(missing_ok=True)
+    write_durably(draft, data)
+    draft.replace(path)
+
+
+def json_bytes(data: Any) -> bytes:
+    """JSON with sorted keys. An object that JSON lacks is recorded as its text."""
+    return (json.dumps(data, sort_keys=True, indent=4, default=str) + "\n").encode()

@@ -1,0 +1,1 @@
+"""Teams of policies, imported as `hrl.multiagent`. This version trains single agents only."""

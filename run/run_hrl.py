@@ -1,0 +1,16 @@
+"""Train a hierarchical policy: python run/run_hrl.py AntMaze --alg SAC"""
+
+import sys
+from argparse import Namespace
+
+from hrl.cli.main import train_command
+from hrl.cli.train import POLICIES, train
+
+
+def main(args: Namespace, base_dir: str = POLICIES["hrl"].base_dir) -> None:
+    """Train as `args`, from `hrl.cli.parse_options`, says. A mistake raises `ValueError`."""
+    train(args, base_dir, "hrl")
+
+
+if __name__ == "__main__":
+    train_command("hrl", sys.argv[1:])
