@@ -29,3 +29,12 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each update's tensors back to the system and faulting them in anew.
+
+    It raises its thresholds for good when a large block is freed (see mallopt(3)). Other
+    allocators just allocate and free the block.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8)

@@ -147,6 +147,7 @@ class OffPolicyRLAlgorithm:
             ckpt_path=None if ckpt_path is None else str(ckpt_path),
         )
         run = replace(run, total_steps=self._monitor.steps + run.total_steps)
+        hardware.keep_freed_memory()
         with hardware.threads(self._loop.threads):
             if ckpt_path is not None:
                 self.load(ckpt_path)

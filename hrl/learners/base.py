@@ -122,8 +122,8 @@ class Learner(ABC):
         """[B] the critics' verdict on `action`, as the actor hears it."""
         rule = self.config.actor_value or self.default_actor_value
         if rule == "first":
-            return self.critics.q(critic_input, action, member=0)
-        q = self.critics.q(critic_input, action)
+            return self.critics.q(critic_input, action, member=0, frozen=True)
+        q = self.critics.q(critic_input, action, frozen=True)
         return q.amin(0) if rule == "min" else q.mean(0)
 
     def move_targets(self, tau: float) -> None:
@@ -135,7 +135,7 @@ class Learner(ABC):
         """Set the step sizes for a run of which the share `progress` is done."""
         fallen = min(max(2 * progress - 1, 0), 1)
         for optimiser in (self.actor_optimiser, self.critic_optimiser):
-            optimiser.scale_step_size(1 - fallen * (1 - self.config.final_lr_scale))
+            optimiser.step_size_scale = 1 - fallen * (1 - self.config.final_lr_scale)
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds of the learner: objects with `state_dict`, by stored name."""

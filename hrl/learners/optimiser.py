@@ -11,36 +11,51 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Optimiser:
-    """Adam on its own parameters: a loss may pass through other networks without touching them."""
+    """Adam on its own parameters: a loss may pass through other networks without touching them.
+
+    It calls the kernel of `torch.optim.Adam(fused=True)` directly, since that class spends more
+    time around the kernel than in it.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], step_size: float) -> None:
         self._parameters = list(parameters)
         self._step_size = step_size
-        self._adam = torch.optim.Adam(self._parameters, step_size, fused=True)
+        self.step_size_scale = 1.0
+        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._steps = self._means[0].new_zeros(())
 
     def minimise(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
-        gradients = torch.autograd.grad(loss, self._parameters)
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()  # the fused step reads raw memory
-        self._adam.step()
-
-    def scale_step_size(self, factor: float) -> None:
-        """Use `factor` times the configured step size from now on."""
-        self._adam.param_groups[0]["lr"] = factor * self._step_size
+        # Contiguous, since the kernel reads raw memory.
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
+        with torch.no_grad():
+            torch._fused_adam_(
+                self._parameters,
+                gradients,
+                self._means,
+                self._squares,
+                [],
+                [self._steps.add_(1)] * len(gradients),
+                lr=self.step_size_scale * self._step_size,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=0.0,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Adam's moments and step counts, as `<parameter number>.<name>`."""
-        state = self._adam.state_dict()["state"]
-        return {f"{i}.{name}": value for i in state for name, value in state[i].items()}
+        """The step count, and the two moments of each parameter by its number."""
+        moments = {"mean": self._means, "square": self._squares}
+        numbered = {f"{name}_{i}": m for name in moments for i, m in enumerate(moments[name])}
+        return numbered | {"steps": self._steps}
 
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Restore what `state_dict` gave. The step size stays as configured."""
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = value.clone()
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": state})
+        for name, own in self.state_dict().items():
+            own.copy_(tensors[name])
 
 
 class Target(Generic[Network]):

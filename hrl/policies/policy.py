@@ -153,6 +153,5 @@ class Policy:
 
 
 def _shapes(checkpoint: Checkpoint) -> dict[str, list[int]]:
-    """The shape of each tensor, but for the optimisers', which exist only after an update."""
     named = (item for group in checkpoint.tensors.values() for item in group.items())
-    return {name: list(tensor.shape) for name, tensor in named if "_optimiser." not in name}
+    return {name: list(tensor.shape) for name, tensor in named}

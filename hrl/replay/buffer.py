@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from hrl.errors import UserError
+from hrl.replay.arrays import take, writable
 from hrl.replay.decisions import Decisions
 
 
@@ -85,7 +86,7 @@ class Replay:
             name: torch.zeros(self.length, *shape, *column.shape, dtype=column.dtype, device=device)
             for name, column in layout.items()
         }
-        self._by_time = {name: column.flatten(1, 2) for name, column in self.columns.items()}
+        self._by_time = {name: writable(c.flatten(1, 2)) for name, c in self.columns.items()}
         self._by_row = {name: column.flatten(0, 2) for name, column in self.columns.items()}
         self.decisions = [
             Decisions(self.length, self.streams, window, period, device) for period in periods
@@ -98,26 +99,25 @@ class Replay:
         """Store a step, the policy's columns, and which streams of each level began a decision."""
         now = self.time % self.length
         for name in ("observation", "reward", "terminated", "ended", "present"):
-            self._by_time[name][now] = torch.from_numpy(getattr(step, name))
+            self._by_time[name][now] = getattr(step, name)
         for name, value in extras.items():
-            self._by_time[name][now] = value
-        successor = torch.from_numpy(step.next_observation)
-        self._by_time["observation"][(now + 1) % self.length] = successor
+            self._by_time[name][now] = value.cpu().numpy()
+        self._by_time["observation"][(now + 1) % self.length] = step.next_observation
         self._free_finals += self._finals_by_time.pop(now, [])
         ended = step.ended & step.present
         if ended.any():
-            self._keep_finals(now, torch.from_numpy(np.flatnonzero(ended)), successor)
+            self._keep_finals(now, np.flatnonzero(ended), step.next_observation)
         for decisions, began in zip(self.decisions, decided, strict=True):
             decisions.record(self.time, began & step.present, ended)
         self.time += 1
 
-    def _keep_finals(self, now: int, streams: Tensor, successor: Tensor) -> None:
+    def _keep_finals(self, now: int, streams: np.ndarray, successor: np.ndarray) -> None:
         if len(self._free_finals) < len(streams):
             self._free_finals += range(len(self._finals), 2 * len(self._finals))
             self._finals = torch.cat([self._finals, torch.zeros_like(self._finals)])
         entries = self._finals_by_time[now] = [self._free_finals.pop() for _ in streams]
-        self._finals[entries] = successor[streams].to(self.device)
-        self._by_time["final"][now, streams] = torch.tensor(entries, device=self.device)
+        writable(self._finals)[entries] = successor[streams]
+        self._by_time["final"][now, streams] = entries
 
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """The rows of the same streams, `steps` steps on (or back, if negative)."""
@@ -125,18 +125,13 @@ class Replay:
 
     def get(self, column: str, rows: Tensor) -> Tensor:
         """A column's entries at `rows`, which may have any shape."""
-        return _take(self._by_row[column], rows)
+        return take(self._by_row[column], rows)
 
     def successor(self, rows: Tensor) -> Tensor:
         """The observation that the step at each of `rows` led to."""
-        final = _take(self._finals, self.get("final", rows))
+        final = take(self._finals, self.get("final", rows))
         following = self.get("observation", self.later(rows, 1))
         return torch.where(self.get("ended", rows).unsqueeze(-1), final, following)
-
-
-def _take(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows]`, by the two kernels that are quickest at it."""
-    return table.take(rows) if table.ndim == 1 else torch.embedding(table, rows)
 
 
 def _check_memory(needed: int, capacity: int, device: torch.device) -> None:

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from hrl.replay.arrays import writable
+
 NOT_OPEN = -1
 
 
@@ -30,32 +32,38 @@ class Decisions:
         self.closed = 0  # decisions so far; they are numbered in the order in which they closed
         # Steps of the closed decision that began at each row, and 0 at every other row.
         self.duration = torch.zeros(length * streams, dtype=torch.int64, device=device)
-        self._duration_by_time = self.duration.view(length, streams)
         self._first_rows = torch.zeros_like(self.duration)  # a ring, by decision number
+        self._writers = writable(self.duration), writable(self._first_rows)
+        self._size = length * streams
         self._closed_before: deque[int] = deque([0], maxlen=window)  # each of the last steps
         self._open_since = np.full(streams, NOT_OPEN)
 
     def record(self, time: int, began: np.ndarray, ended: np.ndarray) -> None:
         """Note the step at `time`: the streams that `began` a decision, and those that `ended`."""
         self._closed_before.append(self.closed)
-        self._duration_by_time[(time + 1) % len(self._duration_by_time)] = 0
+        streams, durations = len(began), self._writers[0]
+        successors = (time + 1) * streams % self._size
+        durations[successors : successors + streams] = 0
+        if self.period == 1:
+            self._index(time, began.nonzero()[0], 1)
+            return
         self._close(began, time)
         self._open_since[began] = time
         self._close(ended | (self._open_since == time + 1 - self.period), time + 1)
 
     def _close(self, closing: np.ndarray, end: int) -> None:
-        streams = np.flatnonzero(closing & (self._open_since != NOT_OPEN))
-        if not len(streams):
-            return
-        since, size = self._open_since[streams], len(self.duration)
-        first_rows = (since * len(self._open_since) + streams) % size
-        places = (self.closed + np.arange(len(streams))) % size
-        table = torch.from_numpy(np.stack([first_rows, end - since, places]))
-        rows, durations, numbers = table.to(self.duration.device)
-        self.duration.index_copy_(0, rows, durations)
-        self._first_rows.index_copy_(0, numbers, rows)
-        self._open_since[streams] = NOT_OPEN
-        self.closed += len(streams)
+        streams = (closing & (self._open_since != NOT_OPEN)).nonzero()[0]
+        if len(streams):
+            since = self._open_since[streams]
+            self._index(since, streams, end - since)
+            self._open_since[streams] = NOT_OPEN
+
+    def _index(self, since: np.ndarray | int, streams: np.ndarray, steps: np.ndarray | int) -> None:
+        durations, first_rows = self._writers
+        rows = streams + since * len(self._open_since) % self._size
+        durations[rows] = steps
+        first_rows[np.arange(self.closed, self.closed + len(rows)) % self._size] = rows
+        self.closed += len(rows)
 
     def __len__(self) -> int:
         return self.closed - self._closed_before[0]
@@ -64,10 +72,10 @@ class Decisions:
         """The first rows of `count` decisions, drawn uniformly with replacement."""
         oldest, device = self._closed_before[0], self.duration.device
         numbers = torch.randint(oldest, self.closed, (count,), generator=generator, device=device)
-        return self._first_rows.take(numbers % len(self._first_rows))
+        return self._first_rows.take(numbers % self._size)
 
     def since(self, number: int) -> Tensor:
         """The first rows of the decisions from `number` on, as far as they are still held."""
         first = max(number, self._closed_before[0])
         numbers = torch.arange(first, self.closed, device=self.duration.device)
-        return self._first_rows.take(numbers % len(self._first_rows))
+        return self._first_rows.take(numbers % self._size)

@@ -32,6 +32,7 @@ class Windows:
             rows = torch.where(valid[-1], following, rows)
             starts.append(rows)
         self.first_rows, self.valid = torch.stack(starts, 1), torch.stack(valid, 1)
+        self._starts = starts[0]
         self.durations = duration.take(self.first_rows)
         self.last_rows = self._last_rows(self.first_rows, self.durations)
 
@@ -40,7 +41,7 @@ class Windows:
 
     def at_start(self, column: str) -> Tensor:
         """[B, ...] a column's entry at the step with which each window starts."""
-        return self.replay.get(column, self.first_rows[:, 0])
+        return self.replay.get(column, self._starts)
 
     @cached_property
     def before(self) -> Tensor:
@@ -87,5 +88,7 @@ def n_step_return(rewards: Tensor, valid: Tensor, gamma: float) -> tuple[Tensor,
         rewards: [B, n] one per decision. `gamma` applies once per decision, however long it is.
         valid: [B, n] False for padding.
     """
+    if rewards.shape[1] == 1:
+        return rewards.squeeze(1), rewards.new_full((len(rewards),), gamma)
     weights = valid * gamma ** torch.arange(rewards.shape[1], device=rewards.device)
     return (weights * rewards).sum(1), gamma ** valid.sum(1)

@@ -1,0 +1,92 @@
+"""A perceptron's forward pass, and its backward pass written out as one autograd node.
+
+At these sizes autograd's bookkeeping costs as much as a third of the arithmetic. The losses stay
+ordinary autograd code, and `forward` itself can be differentiated to any order.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+
+class Weights(NamedTuple):
+    """One layer's tensors. In an ensemble, each has a leading axis of K members."""
+
+    weight: Tensor  # [I, O]
+    bias: Tensor  # [1, O]
+    gain: Tensor | None = None  # [1, O], with layer normalisation
+    shift: Tensor | None = None
+
+
+def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None) -> Tensor:
+    """Hidden blocks of (affine, optional layer norm, ReLU), then an affine output.
+
+    Args:
+        x: [B, I], shared by all members of an ensemble.
+        tape: receives what the backward pass needs.
+    """
+    if layers[0].weight.ndim == 3:
+        x = x.expand(len(layers[0].weight), -1, -1)
+    for layer in layers:
+        inputs, x, norm = x, _affine(x, layer), None
+        if layer.gain is not None and layer.shift is not None:
+            # The kernel takes no gain per member, and is half as fast when it is given none.
+            one = x.new_ones(x.shape[-1])
+            normalised, mean, rstd = torch.native_layer_norm(x, one.shape, one, one - 1, 1e-5)
+            norm = (x, mean, rstd, one, normalised)
+            x = torch.addcmul(layer.shift, normalised, layer.gain)
+        if tape is not None:
+            tape.append((inputs, norm))
+        if layer is not layers[-1]:
+            x = x.relu_()
+    return x
+
+
+def _affine(x: Tensor, layer: Weights) -> Tensor:
+    if x.ndim == 2:
+        return torch.addmm(layer.bias, x, layer.weight)
+    if layer.weight.shape[-1] == 1:  # as a row: a product with one column is three times slower
+        return torch.baddbmm(layer.bias, _as_row(layer.weight), x.mT).view(len(x), -1, 1)
+    return torch.baddbmm(layer.bias, x, layer.weight)
+
+
+def _as_row(column: Tensor) -> Tensor:
+    """The transpose of [..., N, 1], with the strides that fast kernels recognise."""
+    return column.reshape(*column.shape[:-2], 1, -1)
+
+
+class Backprop(torch.autograd.Function):
+    """`apply(x, layers, *parameters)`: pass the layers' tensors again if they need gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layers: Sequence[Weights], *parameters: Tensor) -> Tensor:
+        ctx.layers, ctx.tape = layers, []
+        ctx.save_for_backward(*parameters)  # so that autograd notices a change in between
+        return forward(x, layers, ctx.tape).detach()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        learns, gradients = bool(ctx.saved_tensors), list[Tensor]()
+        for depth in reversed(range(len(ctx.layers))):
+            layer, (inputs, norm) = ctx.layers[depth], ctx.tape[depth]
+            single = layer.weight.shape[-1] == 1
+            if norm is not None:
+                raw, mean, rstd, one, normalised = norm
+                if learns:
+                    gradients += [grad.sum(-2, True), (grad * normalised).sum(-2, True)]
+                grad = torch.ops.aten.native_layer_norm_backward.default(
+                    grad * layer.gain, raw, one.shape, mean, rstd, one, None, (True, False, False)
+                )[0]
+            if learns:
+                outer = _as_row(grad) @ inputs if single else inputs.mT @ grad
+                gradients += [grad.sum(-2, True), outer.view_as(layer.weight)]
+            if depth == 0 and not ctx.needs_input_grad[0]:
+                return None, None, *reversed(gradients)
+            grad = grad * _as_row(layer.weight) if single else grad @ layer.weight.mT
+            if depth > 0:
+                grad.mul_(inputs.sign())  # ReLU's derivative
+        return grad.sum(0) if grad.ndim == 3 else grad, None, *reversed(gradients)

@@ -1,0 +1,26 @@
+"""Quick small reads and writes. At these sizes the call costs more than the copy."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, for a table of one or two axes."""
+    return table.take(rows) if table.ndim == 1 else torch.embedding(table, rows)
+
+
+def writable(tensor: Tensor) -> "DeviceWriter | Any":
+    """A view of `tensor` to which NumPy values can be assigned."""
+    return tensor.numpy() if tensor.is_cpu else DeviceWriter(tensor)
+
+
+class DeviceWriter:
+    """Stands in for the NumPy view that a tensor on a GPU cannot have."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._tensor[index] = torch.as_tensor(value).to(self._tensor)
