@@ -13,7 +13,7 @@ from hrl.errors import UserError
 Observation = dict[str, np.ndarray]
 
 
-class NavigationEnv(gymnasium.Env[Observation, np.ndarray], ABC):
+class NavigationEnv(gymnasium.Env, ABC):
     """Reach a target in the plane and stay there: success does not end the episode.
 
     Args:

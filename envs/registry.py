@@ -94,8 +94,9 @@ def _resolve(name: str) -> str | Factory:
         near = did_you_mean(local_name, [*dir(module), *gymnasium.registry])
         raise UserError(f"{module_name} has no callable and registers no id {local_name!r}{near}")
     if name not in gymnasium.registry:
+        near = did_you_mean(name, [*_REGISTRY, *gymnasium.registry])
         raise UserError(
-            f"Unknown environment: {name!r}{did_you_mean(name, [*_REGISTRY, *gymnasium.registry])}; "
+            f"Unknown environment: {name!r}{near}; "
             f"use {', '.join(_REGISTRY)}, a Gymnasium id, or my_module:make_env"
         )
     return name

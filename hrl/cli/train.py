@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -84,7 +85,7 @@ def _algorithm(name: str) -> str:
     return name.upper()
 
 
-def _places(command: CommandConfig, seeds: range, parent: Path) -> list[Path] | list[NewRunIn]:
+def _places(command: CommandConfig, seeds: range, parent: Path) -> Sequence[Path | NewRunIn]:
     """Where each seed's run goes. All are checked before the first begins."""
     if command.log_dir is None:
         return [NewRunIn(parent) for _ in seeds]

@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache
 from numbers import Real
 from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
@@ -37,7 +36,7 @@ class Option:
 
     name: str
     default: Any
-    kind: type  # of one value: bool, int, float, str or dict
+    kind: Any  # of one value: bool, int, float, str or dict
     many: bool  # takes a list of values
     optional: bool  # takes None
     help: str
@@ -91,7 +90,6 @@ def setting(default: T, help: str, within: Range = ANY, **details: Any) -> T:
     return field(default=default, metadata={"help": help, "within": within, **details})
 
 
-@cache
 def options(config: type) -> dict[str, Option]:
     """The settings of a `Config` class, by name."""
     found = {}

@@ -140,5 +140,5 @@ class Batches:
                 "context_relabel_rate draws goals from the space of desired_goal, which is "
                 "unbounded or has no width; give it a finite low below a finite high"
             )
-        goals = np.linspace(*np.float32(bounds), num=self.task.context_size + 2, dtype=np.float32)
+        goals = np.linspace(bounds.low, bounds.high, self.task.context_size + 2, dtype=np.float32)
         self._call_env(goals, goals[::-1])

@@ -38,7 +38,7 @@ class Controller(nn.Module):
         self.actions = Box(task.action_bounds)
         self.context = context_space(task)
         hierarchy = settings.hierarchy
-        self.method = hierarchy and method_class(hierarchy, subgoal_space(task, hierarchy))
+        self.method = method_class(hierarchy, subgoal_space(task, hierarchy)) if hierarchy else None
 
         subgoals = [self.method.goals] * (len(settings.levels) - 1) if self.method else []
         self.inputs = [
@@ -81,7 +81,8 @@ class Controller(nn.Module):
             The [N, A] actions in the environment's units; the columns that replay stores (each
             level's `action_i` in [-1, 1], and the `age_i` and `target_i` in force); the next state.
         """
-        extras, next_state = {}, {}
+        extras: dict[str, Tensor] = {}
+        next_state: State = {}
         target = self.context_of(observation)
         due: Tensor | bool = False
         worker = len(self.actors) - 1

@@ -81,7 +81,7 @@ def find_checkpoint(path: Path) -> Path:
     numbered = {int(p.name[4:]): p for p in found if re.fullmatch(r"itr-[0-9]+", p.name)}
     if not numbered:
         raise UserError(
-            f"there is no checkpoint at {path}; give a run directory, or its checkpoints/itr-<steps>"
+            f"there is no checkpoint at {path}; give a run, or its checkpoints/itr-<steps>"
         )
     return numbered[max(numbered)]
 
@@ -104,5 +104,5 @@ def damage_reported(path: str | PathLike[str]) -> Iterator[None]:
     ) as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(
-            f"the checkpoint at {path} is damaged ({reason}); use an earlier checkpoints/itr-<steps>"
+            f"the checkpoint at {path} is damaged ({reason}); use an earlier one"
         ) from error

@@ -32,7 +32,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(
-            f"cannot write to {path}: {error.strerror or error}; mend that, or choose another --log_dir"
+            f"cannot write to {path}: {error.strerror or error}; "
+            "mend that, or choose another --log_dir"
         ) from error
 
 

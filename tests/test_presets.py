@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import pytest
+from toys import HIERARCHY, QUICK, rows_of
+
+from hrl.cli import get_hyperparameters, parse_options
+from hrl.cli.hyperparameters import with_preset
+from hrl.cli.main import main
+
+
+def resolve(command, policy="hrl"):
+    return with_preset(parse_options("", "", command.split()), policy, "SAC")
+
+
+@pytest.mark.parametrize(
+    ("command", "policy", "preset"),
+    [
+        ("AntMaze", "hrl", "fast"),
+        ("PointMaze --seed 4 --no_hindsight", "hrl", "fast"),
+        ("AntMaze", "fcnet", "none"),
+        ("Pendulum-v1", "hrl", "none"),
+        ("AntMaze --preset none", "hrl", "none"),
+        ("AntMaze --relative_goals", "hrl", "none"),
+        ("AntMaze --off_policy_corrections", "hrl", "none"),
+        ("AntMaze --hindsight", "hrl", "none"),
+        ("AntMaze --connected_gradients", "hrl", "none"),
+        ("my_module:make --preset FAST", "hrl", "fast"),
+    ],
+)
+def test_which_preset_a_command_takes(command, policy, preset):
+    args = resolve(command, policy)
+    assert (args.preset, args.meta_period == 10) == (preset, preset == "none")
+
+
+def test_naming_the_preset_lets_one_switch_differ():
+    plain, changed = vars(resolve("AntMaze")), vars(resolve("AntMaze --preset fast --hindsight"))
+    assert {name for name in changed if changed[name] != plain[name]} == {"hindsight"}
+
+
+def test_typed_flags_win_even_at_their_default():
+    args = resolve("AntMaze --gamma 0.99 --no_evaluate")
+    assert (args.gamma, args.evaluate, args.batch_size) == (0.99, False, 256)
+
+
+def test_a_value_that_a_program_sets_counts_as_typed():
+    args = parse_options("", "", ["AntMaze"])
+    args.total_steps = 5
+    assert with_preset(args, "hrl", "SAC").total_steps == 5
+
+
+def test_the_preset_yields_to_flags_that_conflict_with_it():
+    args = resolve("AntMaze --num_levels 3 --goal_indices 0 1 --no_layer_norm --nb_eval_episodes 2")
+    assert args.n_step == [1, 3, 3]
+    assert not (args.position_goals or args.critic_layer_norm or args.nb_final_eval_episodes)
+
+
+def test_get_hyperparameters_applies_a_preset_that_is_named():
+    args = parse_options("", "", ["AntMaze", "--preset", "fast"])
+    assert get_hyperparameters(args, HIERARCHY["TD3"])["num_envs"] == 16
+
+
+@pytest.mark.parametrize("algorithm", HIERARCHY)
+def test_the_main_job_shows_its_preset_and_its_three_goals(algorithm, capsys):
+    main(["train", "AntMaze", "--policy", "hrl", "--alg", algorithm, *QUICK, "--horizon", "3"])
+    (run,) = Path("data/goal-conditioned/AntMaze").iterdir()
+    printed = capsys.readouterr().out
+
+    assert "preset fast" in printed
+    assert json.loads((run / "run.json").read_text())["preset"] == "fast"
+    for number, goal in enumerate(["(16, 0)", "(16, 16)", "(0, 16)"]):
+        assert f"goal {goal}: success 0%" in printed
+        assert rows_of(run / f"eval_{number}.csv")[-1]["episodes"] == "50"
