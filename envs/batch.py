@@ -89,10 +89,10 @@ class EnvBatch:
         actions = self.task.env_actions(actions)
         for i in np.flatnonzero(self.running).tolist():
             result = self.envs[i].step(actions[i])
-            if not isinstance(result, tuple) or len(result) != 5:
+            if not _is_step(result):
                 raise UserError(
                     "the environment's step must return "
-                    "(observation, reward, terminated, truncated, info)"
+                    "(observation, reward, terminated, truncated, info), where info is a dictionary"
                 )
             observation[i] = self.task.flatten(result[0])
             reward[i] = paid = checked_reward(result[1])
@@ -107,6 +107,10 @@ class EnvBatch:
         """Close the environments."""
         for env in self.envs:
             env.close()
+
+
+def _is_step(result: Any) -> bool:
+    return isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping | None)
 
 
 def checked_reward(reward: Any) -> float:

@@ -1,6 +1,7 @@
 """What the built-in navigation tasks share: Gymnasium's goal convention, and a target to reach."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -20,14 +21,21 @@ class NavigationEnv(gymnasium.Env, ABC):
         state_space: the space of `observation`, whose first two entries are the position.
         targets: the box in which a target is drawn at each reset.
         goal: a fixed target instead.
+        render_mode: must be None. Other libraries pass it to every environment.
     """
 
     success_radius: float
     cost_per_metre: float
 
     def __init__(
-        self, state_space: spaces.Box, targets: spaces.Box, goal: ArrayLike | None
+        self,
+        state_space: spaces.Box,
+        targets: spaces.Box,
+        goal: ArrayLike | None,
+        render_mode: None,
     ) -> None:
+        if render_mode is not None:
+            raise UserError(f"render_mode is {render_mode!r}; this version of hrl cannot render")
         position = spaces.Box(state_space.low[:2], state_space.high[:2], dtype=np.float64)
         self.observation_space = spaces.Dict(
             observation=state_space, achieved_goal=position, desired_goal=targets
@@ -72,7 +80,7 @@ class NavigationEnv(gymnasium.Env, ABC):
 
 
 def _inside(goal: ArrayLike, targets: spaces.Box) -> np.ndarray:
-    point = np.asarray(goal)
-    if point.dtype.kind not in "iuf" or not targets.contains(point.astype(float)):
-        raise UserError(f"goal is {goal!r}; use [x, y] from {targets.low} to {targets.high}")
-    return point.astype(float)
+    with suppress(TypeError, ValueError):
+        if targets.contains(point := np.array(goal, float)):
+            return point
+    raise UserError(f"goal is {goal!r}; use [x, y] from {targets.low} to {targets.high}")

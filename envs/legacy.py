@@ -5,12 +5,13 @@ from typing import Any
 
 import gymnasium
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 from hrl.errors import UserError
 
 
-def as_gymnasium(env: Any) -> gymnasium.Env:
-    """`env` itself if it is a Gymnasium environment, and otherwise an adapter around it."""
+def as_gymnasium(env: Any, horizon: int | None) -> gymnasium.Env:
+    """`env` behind Gymnasium's interface, truncated after `horizon` steps if that is given."""
     if hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None)):
         raise UserError("this environment has several agents; this version of hrl trains one")
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
@@ -21,27 +22,29 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
                 f"the environment, a {type(env).__name__}, has no {name}; "
                 "give a Gymnasium environment, or a callable that returns one"
             )
-    modern = isinstance(env, gymnasium.Env) and _takes_seed(env)
-    return env if modern else LegacyEnv(env)
+    modern = isinstance(env, gymnasium.Env) and _takes(env, "seed") and _takes(env, "options")
+    adapted = env if modern else LegacyEnv(env, horizon)
+    return adapted if horizon is None else TimeLimit(adapted, horizon)
 
 
-def _takes_seed(env: Any) -> bool:
-    """Whether `reset` takes a seed. Wrappers pass on any keyword, so the innermost decides."""
+def _takes(env: Any, keyword: str) -> bool:
+    """Whether `reset` takes `keyword`. Wrappers pass on any, so the innermost decides."""
     parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
-    return any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 class LegacyEnv(gymnasium.Env):
     """An old-style environment behind Gymnasium's interface.
 
-    `done` counts as a time limit only if `info["TimeLimit.truncated"]` says so.
+    `done` counts as a time limit if `info["TimeLimit.truncated"]` says so, or else at `horizon`.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, horizon: int | None) -> None:
         self.env = env
         self.observation_space = _convert(env.observation_space)
         self.action_space = _convert(env.action_space)
-        self._takes_seed = _takes_seed(env)
+        self._takes_seed = _takes(env, "seed")
+        self._horizon, self._steps = horizon, 0
         for name in ("compute_reward", "subgoal_space", "subgoal_indices"):
             for owner in (getattr(env, "unwrapped", env), env):
                 if hasattr(owner, name):
@@ -49,6 +52,7 @@ class LegacyEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        self._steps = 0
         if self._takes_seed:
             result = self.env.reset(seed=seed)
         else:
@@ -60,10 +64,11 @@ class LegacyEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
+        self._steps += 1
         if not isinstance(result, tuple) or len(result) != 4:
             return result
         observation, reward, done, info = result
-        timeout = bool(info.get("TimeLimit.truncated", False))
+        timeout = bool((info or {}).get("TimeLimit.truncated", self._steps == self._horizon))
         return observation, reward, bool(done) and not timeout, bool(done) and timeout, info
 
     def close(self) -> None:

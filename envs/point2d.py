@@ -23,11 +23,13 @@ class Point2DEnv(NavigationEnv):
     success_radius = 0.6
     cost_per_metre = 1.0
 
-    def __init__(self, goal: ArrayLike | None = None, sparse: bool = False) -> None:
+    def __init__(
+        self, *, goal: ArrayLike | None = None, sparse: bool = False, render_mode: None = None
+    ) -> None:
         if not isinstance(sparse, bool):
             raise UserError(f"sparse is {sparse!r}; use true or false")
         square = spaces.Box(-HALF_WIDTH, HALF_WIDTH, (2,), np.float64)
-        super().__init__(square, square, goal)
+        super().__init__(square, square, goal, render_mode)
         self.action_space = spaces.Box(-1.0, 1.0, (2,))
         self.subgoal_indices, self.subgoal_space = (0, 1), square
         self._sparse = sparse

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.wrappers import TimeLimit
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id
 
 from hrl.envs.legacy import as_gymnasium
 from hrl.envs.mazes.layout import EVALUATION_GOALS
@@ -58,6 +58,15 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
         env = source(**env_kwargs)
     except gymnasium.error.Error as error:
         raise UserError(f"Gymnasium cannot make {name!r}: {error}") from error
+    except ImportError as error:
+        spec = gymnasium.registry.get(name) if isinstance(name, str) else None
+        if spec is None or not _is_gymnasiums_own(spec):
+            raise
+        newest = get_env_id(
+            spec.namespace, spec.name, find_highest_version(spec.namespace, spec.name)
+        )
+        fix = "install what it needs" if newest == name else f"use {newest}"
+        raise UserError(f"Gymnasium cannot make {name!r} ({error}); {fix}") from error
     except TypeError as error:
         for key in env_kwargs:
             if f"unexpected keyword argument {key!r}" in str(error):
@@ -65,13 +74,11 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
         if error.__traceback__ and not error.__traceback__.tb_next:  # raised by the call itself
             raise UserError(f"cannot call {name}: {error}; correct env_kwargs") from error
         raise
-    return adopt(env, horizon)
+    return as_gymnasium(env, horizon)
 
 
-def adopt(env: Any, horizon: int | None) -> gymnasium.Env:
-    """An existing environment as a Gymnasium one, truncated after `horizon` steps if given."""
-    env = as_gymnasium(env)
-    return env if horizon is None else TimeLimit(env, horizon)
+def _is_gymnasiums_own(spec: EnvSpec) -> bool:
+    return str(getattr(spec.entry_point, "__module__", spec.entry_point)).startswith("gymnasium.")
 
 
 def evaluation_options(name: object) -> Sequence[Mapping[str, Any]]:

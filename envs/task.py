@@ -47,6 +47,10 @@ class Bounds(NamedTuple):
         """The entries whose range has no width."""
         return [i for i, (low, high) in enumerate(zip(*self, strict=True)) if high <= low]
 
+    def usable(self) -> bool:
+        """Whether the box can be mapped to [-1, 1]."""
+        return not self.unbounded() and not self.empty()
+
 
 class Part(NamedTuple):
     """One array of an observation."""
@@ -161,11 +165,11 @@ class Task:
         return tuple(range(self.state_size - self.context_size, self.state_size))
 
     @property
-    def context_bounds(self) -> Bounds:
-        """The box of `desired_goal`, or failing that of `achieved_goal`."""
+    def position_bounds(self) -> Bounds:
+        """Where the position can be: the box of `achieved_goal`, or failing that `desired_goal`."""
+        achieved = self.observation_bounds.take(self.position_indices)
         desired = self.observation_bounds.take(tuple(range(self.state_size, self.observation_size)))
-        usable = not desired.unbounded() and not desired.empty()
-        return desired if usable else self.observation_bounds.take(self.position_indices)
+        return achieved if achieved.usable() else desired
 
     def flatten(self, observation: Any) -> np.ndarray:
         """An observation as a new float32 vector. Raises if it is malformed or not finite."""

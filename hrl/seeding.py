@@ -1,5 +1,6 @@
 """Independent random streams from one seed, so that nothing needs a global generator."""
 
+import random
 import zlib
 
 import numpy as np
@@ -12,3 +13,9 @@ def derive_seed(seed: int, *path: str | int) -> int:
     """
     key = [zlib.crc32(part.encode()) if isinstance(part, str) else part for part in path]
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0])
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the generators that users' environments often draw from. We never do."""
+    random.seed(derive_seed(seed, "random"))
+    np.random.seed(derive_seed(seed, "numpy"))  # noqa: NPY002

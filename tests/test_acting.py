@@ -44,6 +44,12 @@ def test_goal_spaces(env, kwargs, indices, centre, half_range):
     assert goals.half_range.tolist() == pytest.approx(half_range)
 
 
+def test_subgoals_span_all_positions_although_the_targets_are_few():
+    env = Slider()
+    env.observation_space["desired_goal"] = gymnasium.spaces.Box(4, 5, (1,))
+    assert controller_of(env).method.goals.half_range.tolist() == [5]
+
+
 def test_the_worker_sees_the_whole_state_and_its_goal_but_not_the_context():
     top, worker = controller_of(Slider).inputs
     observation = torch.tensor([7.0, 3.0, 3.0, -4.0])  # speed, x, achieved_goal, desired_goal

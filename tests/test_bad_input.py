@@ -11,9 +11,10 @@ import torch
 from gymnasium import spaces
 from toys import FLAT, HIERARCHY, QUICK, ROOT, SMALL, Counter, Slider, rows_of, run_python
 
-from hrl import OffPolicyRLAlgorithm, load_policy
+from hrl import OffPolicyRLAlgorithm, load_policy, memory
 from hrl.cli.main import main
 from hrl.envs import register
+from hrl.policies.method import Method
 from hrl.storage.files import path_component
 
 
@@ -53,6 +54,7 @@ for name, factory in BROKEN.items():
     register(name, factory)
 
 
+@pytest.mark.filterwarnings("ignore:.*out of date")
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -94,8 +96,13 @@ for name, factory in BROKEN.items():
             "goal entry 0 is unbounded; choose entries with --goal_indices",
         ),
         ("boundless --policy hrl", "goal entry 0 is unbounded"),
-        ("boundless --context_relabel_rate 0.5", "desired_goal, which is unbounded"),
+        ("boundless --context_relabel_rate 0.5", "both are unbounded"),
         ("Pendulum-v1 --policy hrl --preset fast", "achieved_goal and desired_goal"),
+        ("HalfCheetah-v2", "use HalfCheetah-v5"),
+        ("AntMaze --model_params:layers 1e6 1e6", "use smaller layers"),
+        ('AntMaze --env_kwargs {"goal":[1,[2]]}', "use [x, y]"),
+        ('toys:Counter --env_kwargs {"nan_at":1}', "holds a NaN"),
+        ('toys:Counter --env_kwargs {"info":[1]}', "info is a dictionary"),
         ("CartPole-v1", "needs a Box of floats"),
         ("infinite", "entry 1 of the action space is unbounded"),
         ("huge", "entry 0 of the action space is unbounded"),
@@ -222,6 +229,31 @@ def test_checkpoints_that_cannot_be_used():
     index.write_text(json.dumps({"format_version": 99}))
     with pytest.raises(ValueError, match="upgrade hrl"):
         load_policy(folder)
+
+
+def test_a_checkpoint_whose_goals_mean_something_else_is_refused():
+    def build(**kwargs):
+        return OffPolicyRLAlgorithm(HIERARCHY["TD3"], Counter, policy_kwargs=SMALL | kwargs)
+
+    with pytest.raises(ValueError, match="relative_goals is True there and False here"):
+        build().load(build(relative_goals=True).save("itr"))
+
+
+def test_a_policy_with_another_method_is_not_loaded_as_a_plain_one():
+    policy = type("Custom", (HIERARCHY["TD3"],), {"method_class": type("Mine", (Method,), {})})
+    with pytest.raises(ValueError, match="the method 'Mine'"):
+        load_policy(OffPolicyRLAlgorithm(policy, Counter, policy_kwargs=SMALL).save("itr"))
+
+
+def test_free_memory_heeds_a_containers_limit(monkeypatch):
+    Path("groups/job/step").mkdir(parents=True)
+    Path("groups/job/step/memory.max").write_text("max\n")
+    Path("groups/job/memory.max").write_text(f"{10**12}\n")
+    Path("groups/memory.max").write_text("1000\n")
+    Path("cgroup").write_text("0::/job/step\n")
+    monkeypatch.setattr(memory, "_GROUPS", Path("groups"))
+    monkeypatch.setattr(memory, "_MEMBERSHIP", Path("cgroup"))
+    assert memory.free_memory(torch.device("cpu")) == 0
 
 
 ODD = ["a,b", 'say "hi"', "two\nlines", "[bold]x[/red]", "../../up", "=1+1", "\x1b[2J", "né 名"]

@@ -20,7 +20,7 @@ from hrl.envs.task import Task
     ("name", "horizon"), [("AntMaze", 500), ("PointMaze", 200), ("Point2DEnv", 200)]
 )
 def test_built_in_tasks_pass_gymnasiums_checker_and_only_truncate(name, horizon):
-    env = gymnasium.make(f"hrl/{name}-v0")
+    env = gymnasium.make(f"hrl/{name}-v0", render_mode=None)
     check_env(env.unwrapped, skip_render_check=True)
     env.reset(seed=0)
     env.action_space.seed(0)
@@ -109,8 +109,8 @@ def test_the_point_must_go_around_the_wall():
 def test_point2d_clips_steps_and_position():
     env = make("Point2DEnv", goal=[4, -4], sparse=True)
     start = env.reset(seed=0)[0]["observation"]
-    first, reward, *_ = env.step(np.array([-5, 0.25]))
-    assert (first["observation"] - start).tolist() == pytest.approx([-1, 0.25])
+    first, reward, *_ = env.step(np.array([5, 0.25]))
+    assert (first["observation"] - start).tolist() == pytest.approx([1, 0.25])
     assert reward == -1
 
     last, reward, _, _, info = [env.step(np.array([1, -1])) for _ in range(9)][-1]
@@ -195,6 +195,19 @@ def test_old_gym_environments_are_seeded_and_tell_timeouts_from_terminations():
     policy = collected(FLAT["SAC"], env, 4, {"gamma": 0.5})
     assert batch_at(policy, 0, [0, 1, 2, 3]).discount.tolist() == [0.5, 0, 0.5, 0.5]
     assert len(set(env.seeds)) == 3
+
+
+def test_horizon_says_that_an_old_environments_own_end_is_a_time_limit():
+    policy = collected(FLAT["SAC"], OldEnv(), 2, {"gamma": 0.5}, horizon=2)
+    assert batch_at(policy, 0, [1]).discount.tolist() == [0.5]
+
+
+def test_the_command_seeds_an_environment_that_draws_from_numpy_itself():
+    register("Careless", lambda: Counter(reward=np.random.rand()))  # noqa: NPY002
+    for name, seed in (("a", "1"), ("b", "1"), ("c", "2")):
+        main(["train", "Careless", *QUICK, "--seed", seed, "--log_dir", name])
+    a, b, c = (rows_of(f"{name}/train.csv")[0]["rollout/return"] for name in "abc")
+    assert a == b != c
 
 
 def test_gym_026_has_the_new_signatures_and_its_own_spaces():

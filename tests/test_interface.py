@@ -94,6 +94,7 @@ def test_later_keys_appear_only_when_typed():
         ("X --hindsight --no_hindsight", "hindsight", False),
         ("X --no_eval_deterministic", "eval_deterministic", False),
         ("X --total_steps 1e6", "total_steps", 1000000),
+        ("X --goal_low -1e1 -.5", "goal_low", [-10, -0.5]),
         ("X --meta_period 24", "meta_period", 24),
         ("X --meta_period 3 4", "meta_period", [3, 4]),
         ("X --target_entropy -0.5 none", "target_entropy", [-0.5, None]),

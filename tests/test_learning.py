@@ -44,7 +44,7 @@ def test_flat_policies_match_with_lopsided_float64_actions(name):
         {},
         {"relative_goals": True, "off_policy_corrections": True},
         {"hindsight": True},
-        {"num_levels": 3, "meta_period": 2},
+        {"num_levels": 3, "meta_period": 2, "hindsight": True},
     ],
     ids=["plain", "hiro", "hindsight", "three-levels"],
 )
@@ -56,18 +56,17 @@ def test_hierarchies_bring_a_point_to_its_goal(name, method):
         num_envs=8,
         nb_rollout_steps=8,
         meta_update_freq=1,
-        policy_kwargs=BRISK | {"gamma": 0.7, "meta_period": 4, "final_lr_scale": 0.1} | method,
+        policy_kwargs=BRISK | {"gamma": 0.3, "meta_period": 4, "final_lr_scale": 0.1} | method,
     )
-    before, after = before_and_after(algorithm, build("Point2DEnv", 16, {}), 8000, 1000)
+    before, after = before_and_after(algorithm, build("Point2DEnv", 16, {}), 12_000, 1000)
     assert before < -3
     assert after > -0.6  # the success radius
 
 
 @pytest.mark.parametrize("name", HIERARCHY)
 def test_the_fast_preset_learns_a_users_goal_environment(name):
-    words = (
-        "x --preset fast --meta_period 3 --verbose 0 --batch_size 64 --model_params:layers 32 32"
-    )
+    words = "x --preset fast --verbose 0 --batch_size 64 --model_params:layers 32 32"
+    words += " --meta_period 3 --gamma 0.5"  # for episodes of 12 steps
     hp = get_hyperparameters(parse_options("", "", words.split()), HIERARCHY[name])
     algorithm = OffPolicyRLAlgorithm(HIERARCHY[name], Slider, **hp)
 

@@ -60,6 +60,12 @@ def test_the_plain_path_has_second_derivatives():
     assert torch.autograd.gradgradcheck(lambda x: backprop.forward(x, network.layers), x)
 
 
+def test_the_fast_path_refuses_second_derivatives():
+    network, x = random_mlp((3, 4, 1))
+    with pytest.raises(RuntimeError, match="second derivatives"):
+        torch.autograd.grad(network(x).sum(), x, create_graph=True)
+
+
 def test_first_weights():
     network = MLP((100, 400, 50), layer_norm=False, members=2)
     network.initialise(torch.Generator().manual_seed(0))
@@ -72,7 +78,10 @@ def test_first_weights():
 
 def test_optimiser_equals_torch_adam():
     (ours, x), (theirs, _) = random_mlp((3, 4, 2)), random_mlp((3, 4, 2))
-    optimiser, adam = Optimiser(ours.parameters(), 0.1), torch.optim.Adam(theirs.parameters(), 0.05)
+    optimiser, adam = (
+        Optimiser(dict(ours.named_parameters()), 0.1),
+        torch.optim.Adam(theirs.parameters(), 0.05),
+    )
     optimiser.step_size_scale = 0.5
 
     for _ in range(5):

@@ -86,9 +86,10 @@ class Slider(gymnasium.Env):
         return self.observe(0), {}
 
     def step(self, action):
-        self.x, self.t = np.clip(self.x + action, -5, 5), self.t + 1
+        speed = np.clip(self.x + action, -5, 5) - self.x
+        self.x, self.t = self.x + speed, self.t + 1
         reward = self.compute_reward(self.x, self.goal, {})
-        return self.observe(action[0]), reward, False, self.t >= 12, {"success": reward > -0.5}
+        return self.observe(speed[0]), reward, False, self.t >= 12, {"success": reward > -0.5}
 
 
 def collected(policy, env, steps, policy_kwargs=(), seed=0, **loop):

@@ -55,7 +55,13 @@ class AntMaze(NavigationEnv):
     success_radius = SUCCESS_RADIUS
     cost_per_metre = COST_PER_METRE
 
-    def __init__(self, goal: ArrayLike | None = None, contact_forces: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        goal: ArrayLike | None = None,
+        contact_forces: bool = False,
+        render_mode: None = None,
+    ) -> None:
         if not isinstance(contact_forces, bool):
             raise UserError(f"contact_forces is {contact_forces!r}; use true or false")
         self.model = build_model(U_MAZE)
@@ -63,7 +69,7 @@ class AntMaze(NavigationEnv):
         self._contact_forces = contact_forces
         self._steps = 0
         state_space = spaces.Box(-np.inf, np.inf, self._observe().shape, np.float64)
-        super().__init__(state_space, U_MAZE.interior, goal)
+        super().__init__(state_space, U_MAZE.interior, goal, render_mode)
         self.action_space = spaces.Box(-MAX_TORQUE, MAX_TORQUE, (self.model.nu,))
         self.subgoal_indices = tuple(range(self.model.nq))
         self.subgoal_space = spaces.Box(-SUBGOAL_RANGE, SUBGOAL_RANGE, dtype=np.float64)

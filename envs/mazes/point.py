@@ -20,8 +20,8 @@ class PointMaze(NavigationEnv):
     success_radius = SUCCESS_RADIUS
     cost_per_metre = COST_PER_METRE
 
-    def __init__(self, goal: ArrayLike | None = None) -> None:
-        super().__init__(U_MAZE.interior, U_MAZE.interior, goal)
+    def __init__(self, *, goal: ArrayLike | None = None, render_mode: None = None) -> None:
+        super().__init__(U_MAZE.interior, U_MAZE.interior, goal, render_mode)
         self.action_space = spaces.Box(-1.0, 1.0, (2,))
         self._x = self._y = 0.0
 

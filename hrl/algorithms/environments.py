@@ -8,7 +8,7 @@ import gymnasium
 from hrl.config.training import LoopConfig
 from hrl.envs import registry
 from hrl.envs.batch import EnvBatch
-from hrl.envs.legacy import LegacyEnv
+from hrl.envs.legacy import LegacyEnv, as_gymnasium
 from hrl.envs.task import Task
 from hrl.errors import UserError
 
@@ -40,7 +40,7 @@ def _copies(
     if _is_instance(source):
         if config.env_kwargs:
             raise UserError("env_kwargs cannot reach an environment that is built; pass its class")
-        return [registry.adopt(source, config.horizon)]
+        return [as_gymnasium(source, config.horizon)]
     kwargs = {**(config.env_kwargs or {}), **options}
     return [registry.build(source, config.horizon, kwargs) for _ in range(count)]
 

@@ -42,6 +42,10 @@ class Monitor:
         try:
             with Display(self._loop.verbose, self.steps, run.total_steps) as self._display:
                 yield
+        except BaseException:
+            if self.directory and self.directory.withdraw():  # so that the mended command can run
+                self.directory = None
+            raise
         finally:
             self._seconds = time.perf_counter() - self._started
             if self.directory:

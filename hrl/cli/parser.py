@@ -1,6 +1,7 @@
 """The training flags, generated from the settings' declarations."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -129,6 +130,7 @@ class TrainingParser(Parser):
         )
         self._defaults_in_vars: dict[str, Any] = {"env_name": None}
         self._flags: list[str] = []
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14 on
         self.add_argument(
             "env_name", nargs="?", default=argparse.SUPPRESS, metavar="ENV", help=ENV_HELP
         )

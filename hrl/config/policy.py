@@ -1,7 +1,7 @@
 """Settings of a policy: what its levels share, the hierarchy, and the whole."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
 
@@ -143,7 +143,13 @@ class PolicySettings:
 
     def to_kwargs(self) -> dict[str, Any]:
         """Every setting, as `from_kwargs` reads it; a list only where the levels differ."""
-        kwargs = asdict(self.experience) | (asdict(self.hierarchy) if self.hierarchy else {})
+        kwargs = {
+            name: getattr(config, name)
+            for config in (self.experience, self.hierarchy)
+            if config is not None
+            for name, option in options(type(config)).items()
+            if option.core or not option.planned
+        }
         for name in options(type(self.levels[0])):
             values = [getattr(level, name) for level in self.levels]
             kwargs[name] = values[0] if len(set(values)) == 1 else values

@@ -32,6 +32,8 @@ def run_exp(
 ) -> Path | None:
     """Build `OffPolicyRLAlgorithm(policy, env, **hp)`, train it, and return the run directory.
 
+    It first seeds `random` and `numpy.random`, for environments that draw from those.
+
     Args:
         steps: steps to train; None takes `hp["total_steps"]`.
         dir_name: the run directory; with None, nothing is written.
@@ -40,7 +42,10 @@ def run_exp(
     # Imported here, since `hrl.cli` offers this function and must load no torch.
     from hrl.algorithms.display import say
     from hrl.algorithms.off_policy import OffPolicyRLAlgorithm
+    from hrl.seeding import seed_globals
 
+    if seed is not None:
+        seed_globals(RunConfig(seed=seed).seed)
     with closing(OffPolicyRLAlgorithm(policy, env, env if evaluate else None, **hp)) as algorithm:
         algorithm._preset = _preset
         algorithm.learn(

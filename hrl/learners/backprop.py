@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 
 class Weights(NamedTuple):
@@ -68,8 +67,9 @@ class Backprop(torch.autograd.Function):
         return forward(x, layers, ctx.tape).detach()
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("for second derivatives, call backprop.forward(x, network.layers)")
         learns, gradients = bool(ctx.saved_tensors), list[Tensor]()
         for depth in reversed(range(len(ctx.layers))):
             layer, (inputs, norm) = ctx.layers[depth], ctx.tape[depth]

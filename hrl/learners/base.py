@@ -57,7 +57,7 @@ class Learner(ABC):
         ).to(device)
         self.target_critics = Target(self.critics)
         self.targets: list[Target[Any]] = [self.target_critics]
-        self.critic_optimiser = Optimiser(self.critics.parameters(), config.critic_lr)
+        self.critic_optimiser = Optimiser(dict(self.critics.named_parameters()), config.critic_lr)
         self.generator = torch.Generator(device)
         self.updates = 0
 

@@ -1,6 +1,6 @@
 """Gradient steps and target updates over a fixed list of parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Generic, TypeVar
 
@@ -17,8 +17,8 @@ class Optimiser:
     time around the kernel than in it.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], step_size: float) -> None:
-        self._parameters = list(parameters)
+    def __init__(self, parameters: Mapping[str, Tensor], step_size: float) -> None:
+        self._names, self._parameters = list(parameters), list(parameters.values())
         self._step_size = step_size
         self.step_size_scale = 1.0
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -47,10 +47,11 @@ class Optimiser:
             )
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The step count, and the two moments of each parameter by its number."""
-        moments = {"mean": self._means, "square": self._squares}
-        numbered = {f"{name}_{i}": m for name in moments for i, m in enumerate(moments[name])}
-        return numbered | {"steps": self._steps}
+        """The step count, and the two moments of each parameter."""
+        state = {"steps": self._steps}
+        for name, mean, square in zip(self._names, self._means, self._squares, strict=True):
+            state |= {f"{name}.mean": mean, f"{name}.square": square}
+        return state
 
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Restore what `state_dict` gave. The step size stays as configured."""

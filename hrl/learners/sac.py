@@ -40,7 +40,7 @@ class SAC(Learner):
         )
         self.temperature = Temperature(config.initial_temperature).to(self.generator.device)
         # The two losses share no parameter, so one step on their sum is a step on each.
-        parameters = [*self.actor.parameters(), self.temperature.log]
+        parameters = dict(self.actor.named_parameters(), log_temperature=self.temperature.log)
         self.actor_optimiser = Optimiser(parameters, config.actor_lr)
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ class TD3(Learner):
         super().__init__(*args, **kwargs)
         self.target_actor = Target(self.actor)
         self.targets.append(self.target_actor)
-        self.actor_optimiser = Optimiser(self.actor.parameters(), self.config.actor_lr)
+        self.actor_optimiser = Optimiser(dict(self.actor.named_parameters()), self.config.actor_lr)
 
     @property
     def actor_is_due(self) -> bool:

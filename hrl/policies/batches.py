@@ -134,11 +134,11 @@ class Batches:
         require_goal_env(self.task, setting)
         if self.compute_reward is None:
             raise UserError(f"{setting} needs the environment's compute_reward; add that method")
-        bounds = self.task.context_bounds
-        if self.config.context_relabel_rate and (bounds.unbounded() or bounds.empty()):
+        bounds = self.task.position_bounds
+        if self.config.context_relabel_rate and not bounds.usable():
             raise UserError(
-                "context_relabel_rate draws goals from the space of desired_goal, which is "
-                "unbounded or has no width; give it a finite low below a finite high"
+                "context_relabel_rate draws goals from the space of achieved_goal or desired_goal, "
+                "and both are unbounded or flat; give one a finite low below a finite high"
             )
         goals = np.linspace(bounds.low, bounds.high, self.task.context_size + 2, dtype=np.float32)
         self._call_env(goals, goals[::-1])

@@ -71,12 +71,11 @@ def sensible(bounds: Bounds) -> Bounds:
 
 
 def context_space(task: Task) -> GoalSpace | None:
-    """The space of the goals that the environment sets, if it sets any."""
+    """The space of the environment's goals, if it sets any: wherever the position can be."""
     if not task.context_size:
         return None
-    bounds = task.context_bounds
-    usable = not bounds.unbounded() and not bounds.empty()
-    return GoalSpace(task.position_indices, bounds if usable else sensible(bounds), relative=False)
+    bounds = task.position_bounds
+    return GoalSpace(task.position_indices, bounds if bounds.usable() else sensible(bounds), False)
 
 
 def subgoal_space(task: Task, config: HierarchyConfig) -> GoalSpace:
@@ -102,7 +101,7 @@ def subgoal_space(task: Task, config: HierarchyConfig) -> GoalSpace:
         bounds = task.subgoal_bounds
     else:
         is_position = indices == task.position_indices
-        bounds = task.context_bounds if is_position else task.observation_bounds.take(indices)
+        bounds = task.position_bounds if is_position else task.observation_bounds.take(indices)
         if config.relative_goals and not bounds.unbounded():
             half_range = np.subtract(bounds.high, bounds.low) / 2
             bounds = Bounds.of(-half_range, half_range)

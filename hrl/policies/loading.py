@@ -8,8 +8,10 @@ import torch
 
 from hrl.config.policy import PolicySettings
 from hrl.envs.task import Task
+from hrl.errors import UserError
 from hrl.policies.controller import Controller
-from hrl.storage.checkpoints import damage_reported, read_checkpoint
+from hrl.policies.method import Method
+from hrl.storage.checkpoints import Checkpoint, damage_reported, read_checkpoint
 
 
 class TrainedPolicy:
@@ -37,12 +39,18 @@ def load_policy(path: str | PathLike[str]) -> TrainedPolicy:
     Builds no environment, imports no module that the files name, and unpickles nothing.
     """
     checkpoint = read_checkpoint(path, ["controller"])
-    described = checkpoint.description
     with damage_reported(path):
-        task = Task.from_json(described["task"])
-        settings = PolicySettings.from_kwargs(
-            described["algorithm"], described["hierarchical"], described["policy_kwargs"]
-        )
-        controller = Controller(task, settings)
+        if (method := checkpoint.description["method"]) != Method.__name__:
+            raise UserError(f"{path} was trained with the method {method!r}, which hrl cannot load")
+        task = Task.from_json(checkpoint.description["task"])
+        controller = Controller(task, settings_of(checkpoint))
         controller.load_state_dict(checkpoint.tensors["controller"])
     return TrainedPolicy(task, controller)
+
+
+def settings_of(checkpoint: Checkpoint) -> PolicySettings:
+    """The settings that a checkpoint was made with."""
+    described = checkpoint.description
+    return PolicySettings.from_kwargs(
+        described["algorithm"], described["hierarchical"], described["policy_kwargs"]
+    )

@@ -14,7 +14,8 @@ from hrl.policies.sample import Sample
 class Method(nn.Module):
     """The hierarchy as its flags describe it. A new method overrides some of the parts.
 
-    Level 0 is the top. Networks that a method holds as attributes are saved with the controller.
+    Level 0 is the top. Networks that a method holds as attributes are saved with the controller;
+    the method draws their weights in `initialise`, and trains them itself, as in `extra_loss`.
     """
 
     def __init__(self, config: HierarchyConfig, goals: GoalSpace) -> None:
@@ -23,6 +24,9 @@ class Method(nn.Module):
         self.reward_scales = config.per_lower_level("intrinsic_reward_scale")
         # Whether a true termination ends the sum of intrinsic rewards.
         self.stops_at_termination = rewards.stops_at_termination(config.intrinsic_reward_type)
+
+    def initialise(self, generator: Generator) -> None:
+        """Draw the first weights of the method's own networks."""
 
     def intrinsic_reward(self, level: int, before: Tensor, after: Tensor, target: Tensor) -> Tensor:
         """What `level` (1 or more) earns for steps between two observations, over leading axes."""

@@ -3,26 +3,35 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+import hrl
 from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 from hrl.envs.task import Task
 from hrl.errors import UserError
 from hrl.learners import LEARNERS
 from hrl.learners.base import under
+from hrl.memory import free_memory
 from hrl.policies.batches import Batches, ComputeReward
 from hrl.policies.controller import Controller
 from hrl.policies.diagnostics import Means, subgoal_figures
+from hrl.policies.loading import settings_of
 from hrl.policies.method import Method
 from hrl.replay.buffer import Column, Replay, Step
 from hrl.replay.windows import Windows
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import Checkpoint
+
+_MEANINGS = (
+    *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
+    *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
+)
 
 
 class Policy:
@@ -41,6 +50,7 @@ class Policy:
     ) -> None:
         self.task, self.settings, self.loop = task, settings, loop
         self.device = torch.device(loop.device)
+        _check_network_size(settings, self.device)
         self.controller = Controller(task, settings, self.method_class).to(self.device)
         self.learners = [
             LEARNERS[self.algorithm](actor, inputs.size, inputs.config, loop.actor_update_freq)
@@ -70,6 +80,8 @@ class Policy:
     def initialise(self, seed: int) -> None:
         """Seed every part, and draw the first weights."""
         self.batches.generator.manual_seed(derive_seed(seed, "replay"))
+        if method := self.controller.method:
+            method.initialise(torch.Generator(self.device).manual_seed(derive_seed(seed, "method")))
         for level, learner in enumerate(self.learners):
             learner.initialise(derive_seed(seed, "learner", level))
 
@@ -127,6 +139,8 @@ class Policy:
         description: dict[str, Any] = {
             "algorithm": self.algorithm,
             "hierarchical": self.hierarchical,
+            "hrl_version": hrl.__version__,
+            "method": self.method_class.__name__,
             "policy_kwargs": self.settings.to_kwargs(),
             "task": asdict(self.task),
         }
@@ -139,9 +153,9 @@ class Policy:
         return Checkpoint(description, tensors)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Take over the tensors of a checkpoint of a policy of the same shape."""
-        ours, theirs = _shapes(self.checkpoint()), _shapes(checkpoint)
-        for name in sorted(ours.keys() | theirs.keys()):
+        """Take over the tensors of a checkpoint whose networks fit ours and mean the same."""
+        ours, theirs = _essentials(self.checkpoint()), _essentials(checkpoint)
+        for name in ours | theirs:
             if ours.get(name) != theirs.get(name):
                 raise UserError(
                     f"the checkpoint is of another policy: {name} is {theirs.get(name, 'absent')} "
@@ -152,6 +166,20 @@ class Policy:
             learner.load_state_dict(under(f"level_{level}", checkpoint.tensors["learners"]))
 
 
-def _shapes(checkpoint: Checkpoint) -> dict[str, list[int]]:
+def _check_network_size(settings: PolicySettings, device: torch.device) -> None:
+    # Each of a level's three networks has a target, a gradient and two moments.
+    weights = sum(a * b for level in settings.levels for a, b in pairwise((1, *level.layers)))
+    activations = max(level.batch_size * sum(level.layers) for level in settings.levels)
+    if 3 * 5 * 4 * (weights + activations) > free_memory(device):
+        raise UserError("the networks do not fit in memory; use smaller layers or batch_size")
+
+
+def _essentials(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The settings that give the networks' inputs and outputs their meaning, and all shapes."""
+    settings = settings_of(checkpoint).to_kwargs()
     named = (item for group in checkpoint.tensors.values() for item in group.items())
-    return {name: list(tensor.shape) for name, tensor in named}
+    return {
+        "algorithm": checkpoint.description["algorithm"],
+        **{name: settings[name] for name in _MEANINGS if name in settings},
+        **{name: list(tensor.shape) for name, tensor in named},
+    }

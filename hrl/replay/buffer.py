@@ -10,11 +10,11 @@ from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from hrl.errors import UserError
+from hrl.memory import free_memory
 from hrl.replay.arrays import take, writable
 from hrl.replay.decisions import Decisions
 
@@ -135,8 +135,7 @@ class Replay:
 
 
 def _check_memory(needed: int, capacity: int, device: torch.device) -> None:
-    on_gpu = device.type == "cuda"
-    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    free = free_memory(device)
     if needed > free:
         raise UserError(
             f"a replay buffer of {capacity} steps needs {needed / 1e9:,.1f} GB and "

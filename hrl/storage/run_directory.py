@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -111,6 +112,16 @@ class RunDirectory:
                 if value == value:  # a NaN is a gap
                     self._board.add_scalar(printable(tag), value, step)
             self._board.flush()
+
+    def withdraw(self) -> bool:
+        """Give up the directory if nothing was logged or saved, and return whether that was so."""
+        if self._tables or self.checkpoint_prefix.parent.exists():
+            return False
+        with suppress(OSError):  # the folder stays if it holds other files
+            (self.path / "hyperparameters.json").unlink()
+            (self.path / "run.json").unlink()
+            self.path.rmdir()
+        return True
 
     def close(self) -> None:
         """Close TensorBoard's file. Logging again opens a new one."""

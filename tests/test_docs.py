@@ -1,0 +1,35 @@
+"""The manual agrees with the code and with the committed results, and the example works."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from toys import ROOT
+
+
+def test_the_flags_page_is_current():
+    page = runpy.run_path(str(ROOT / "docs/make_flags.py"))["page"]()
+    assert page == (ROOT / "docs/flags.md").read_text(), "run python docs/make_flags.py"
+
+
+@pytest.mark.parametrize("env", ["AntMaze", "PointMaze"])
+def test_the_results_page_lists_every_committed_seed(env):
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    table = runpy.run_path(str(ROOT / "benchmarks/mazes.py"))["table"](env)
+    assert "| SAC |" in table
+    assert table in (ROOT / "docs/results.md").read_text()
+
+
+def test_the_example_learns():
+    # A puck that is left alone ends about 4 from its target.
+    assert runpy.run_path(str(ROOT / "examples/own_goal_env.py"))["main"]() < 0.7
+
+
+def test_the_api_page_runs():
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+    names = {}
+    exec("\n".join(code), names)
+    assert names["env"].action_space.contains(names["action"])
+    assert Path("data/maze/checkpoints/itr-160").is_dir()
