@@ -37,8 +37,17 @@ class NavigationEnv(gymnasium.Env, ABC):
         if render_mode is not None:
             raise UserError(f"render_mode is {render_mode!r}; this version of hrl cannot render")
         position = spaces.Box(state_space.low[:2], state_space.high[:2], dtype=np.float64)
+        hints = {
+            key: spaces.Box(-np.inf, np.inf, value.shape, np.float64)
+            for key, value in self._hints(np.ones(state_space.shape)).items()
+        }
         self.observation_space = spaces.Dict(
-            observation=state_space, achieved_goal=position, desired_goal=targets
+            {
+                "observation": state_space,
+                "achieved_goal": position,
+                "desired_goal": targets,
+                **hints,
+            }
         )
         self._targets = targets
         self._fixed_target = None if goal is None else _inside(goal, targets)
@@ -51,6 +60,10 @@ class NavigationEnv(gymnasium.Env, ABC):
     @abstractmethod
     def _advance(self, action: np.ndarray) -> np.ndarray:
         """Take one step, and return the new `observation`."""
+
+    def _hints(self, state: np.ndarray) -> Observation:
+        """Further keys of the observation, whose names start with `hint_`."""
+        return {}
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
         """The reward for being at `achieved_goal`; any leading axes are a batch."""
@@ -73,6 +86,7 @@ class NavigationEnv(gymnasium.Env, ABC):
         position, target = state[:2].copy(), self._target.copy()
         distance = float(np.hypot(*(position - target)))
         observation = {"observation": state, "achieved_goal": position, "desired_goal": target}
+        observation |= self._hints(state)
         return observation, {
             "is_success": distance < self.success_radius,
             "goal_distance": -distance,

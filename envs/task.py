@@ -1,8 +1,8 @@
 """What a policy knows of an environment, as plain data that a checkpoint can hold.
 
 An observation becomes one flat vector: `observation` first, other keys sorted, then
-`achieved_goal` (the *position*) and `desired_goal` (the *context*). All but the context is the
-*state*.
+`achieved_goal` (the *position*) and `desired_goal` (the *context*). All before the context is the
+*state*. Keys that start with `hint_` come last, and only a setting that names one reads it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -148,16 +148,25 @@ class Task:
         return len(self.observation_bounds.low)
 
     @cached_property
+    def _hint_size(self) -> int:
+        return sum(part.size for part in self.parts if _is_hint(*part.path[:1]))
+
+    @cached_property
     def context_size(self) -> int:
         """Entries of `desired_goal`; 0 unless this is a goal environment."""
-        last = self.parts[-2:]
+        last = [part for part in self.parts if not _is_hint(*part.path[:1])][-2:]
         named = [part.path for part in last] == [("achieved_goal",), ("desired_goal",)]
         return last[1].size if named and last[0].size == last[1].size else 0
 
     @property
     def state_size(self) -> int:
         """Entries before the context."""
-        return self.observation_size - self.context_size
+        return self.observation_size - self._hint_size - self.context_size
+
+    @property
+    def context_indices(self) -> tuple[int, ...]:
+        """Where `desired_goal` lies in the flat observation."""
+        return tuple(range(self.state_size, self.state_size + self.context_size))
 
     @property
     def position_indices(self) -> tuple[int, ...]:
@@ -168,8 +177,21 @@ class Task:
     def position_bounds(self) -> Bounds:
         """Where the position can be: the box of `achieved_goal`, or failing that `desired_goal`."""
         achieved = self.observation_bounds.take(self.position_indices)
-        desired = self.observation_bounds.take(tuple(range(self.state_size, self.observation_size)))
+        desired = self.observation_bounds.take(self.context_indices)
         return achieved if achieved.usable() else desired
+
+    def find(self, key: str, setting: str) -> tuple[slice, Part]:
+        """Where the array under `key` lies in the flat observation. `setting` asks for it."""
+        start = 0
+        for part in self.parts:
+            if part.path == (key,):
+                return slice(start, start + part.size), part
+            start += part.size
+        keys = [str(part.path[0]) for part in self.parts if len(part.path) == 1]
+        raise UserError(
+            f"{setting} names {key!r}, which is not a key of the observation; "
+            f"its keys are {', '.join(keys) or 'none'}"
+        )
 
     def flatten(self, observation: Any) -> np.ndarray:
         """An observation as a new float32 vector. Raises if it is malformed or not finite."""
@@ -197,10 +219,18 @@ def attribute(env: gymnasium.Env, name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
+def _is_hint(key: object = None) -> bool:
+    return isinstance(key, str) and key.startswith("hint_")
+
+
+def _rank(key: str) -> tuple[bool, int, str]:
+    return _is_hint(key), _KEY_RANK.get(key, 0), str(key)
+
+
 def _leaves(space: gymnasium.Space, path: tuple[str | int, ...]) -> Iterator[tuple[Part, Bounds]]:
     match space:
         case spaces.Dict():
-            for key in sorted(space.spaces, key=lambda key: (_KEY_RANK.get(key, 0), str(key))):
+            for key in sorted(space.spaces, key=_rank):
                 yield from _leaves(space[key], (*path, key))
         case spaces.Tuple():
             for index, item in enumerate(space.spaces):

@@ -4,9 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from toys import FLAT, HIERARCHY, Counter, Slider, collected
+from toys import FLAT, HIERARCHY, Counter, Slider, batch_at, collected
 
 from hrl import OffPolicyRLAlgorithm
+from hrl.envs.point2d import Point2DEnv
 from hrl.policies.controller import Exploration
 from hrl.policies.method import Method
 
@@ -75,6 +76,39 @@ def test_a_level_can_see_only_its_position_or_all_but_that():
     assert seen.tolist() == pytest.approx([7, 0, 0, -2, -0.5], abs=1e-4)
 
 
+class Hinted(Point2DEnv):
+    def _hints(self, state):
+        return {"hint_facing": np.array([0.0, 1.0]), "hint_cost": np.abs(state[:1])}
+
+
+def test_hints_are_seen_only_where_they_are_named():
+    kwargs = {
+        "state_inputs": ["all", "hint_cost,position"],
+        "goal_encoding": ["plain", "direction"],
+        "heading_key": [None, "hint_facing"],
+    }
+    top, worker = controller_of(Hinted, **kwargs).inputs
+    # observation, achieved_goal, desired_goal, hint_cost, hint_facing
+    observation = torch.tensor([1.0, 2, 1, 2, 4, -4, 7, 0, 1])
+
+    assert top(observation, observation[4:6]).tolist() == [0.25, 0.5, 0.25, 0.5, 1, -1]
+    # Facing along y, a target at (+3, +4) is 4 ahead and 3 to the right.
+    seen = worker(observation, torch.tensor([4.0, 6.0]))
+    assert seen.tolist() == pytest.approx([7, 0.25, 0.5, 1.6, -1.2, 1], abs=1e-4)
+
+
+def test_a_cost_comes_off_the_scaled_intrinsic_reward_and_not_off_the_tasks():
+    def rewards(level, **kwargs):
+        policy = collected(POLICY, Hinted, 20, kwargs | {"intrinsic_reward_scale": 3})
+        batch = batch_at(policy, level, [0, 10])
+        return batch.reward, 4 * batch.next_actor_input[:, 0].abs()
+
+    (plain, cost), (costly, _) = rewards(1), rewards(1, cost_key="hint_cost")
+    torch.testing.assert_close(costly, plain - cost)
+    assert cost.all()
+    assert torch.equal(rewards(0)[0], rewards(0, cost_key="hint_cost")[0])
+
+
 def test_states_are_standardised_by_all_stored_steps_and_clipped():
     inputs = collected(
         FLAT["SAC"], Counter(), 10, {"normalize_observations": True}
@@ -89,7 +123,7 @@ def test_warm_up_is_uniform_at_every_level_and_within_the_bounds():
     controller = controller_of("AntMaze")
     exploration = Exploration(torch.Generator().manual_seed(0), uniform=True)
     action, extras, _ = controller(
-        torch.zeros(4000, 34), controller.initial_state(4000), exploration
+        torch.zeros(4000, 63), controller.initial_state(4000), exploration
     )
 
     assert action.abs().max() <= 30

@@ -84,6 +84,29 @@ def test_maze_reward_and_success(name, goal, success):
     assert batch.tolist() == pytest.approx([-0.5, -0.1])
 
 
+def test_the_ants_hints_do_not_depend_on_where_it_is_or_faces():
+    def after_some_steps(x, yaw):
+        env = make("AntMaze").unwrapped
+        env.reset(seed=0)
+        env.data.qpos[:7] = x, 0, 0.75, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
+        env.data.qvel = 0
+        return [env.step(np.linspace(-20, 20, 8))[0] for _ in range(2)][-1]
+
+    first, turned = after_some_steps(0, 0), after_some_steps(8, np.pi / 2)
+    cos, sin = first["hint_heading"]
+    assert turned["hint_heading"] == pytest.approx([-sin, cos], abs=1e-4)
+    assert turned["hint_body"] == pytest.approx(first["hint_body"], abs=1e-3)
+    assert np.abs(first["hint_body"][12:14]).max() > 0.01  # it has some speed to be turned
+
+
+@pytest.mark.parametrize(("roll", "tilt"), [(0, 0), (np.pi / 2, 1), (np.pi, 2)])
+def test_the_ants_tilt(roll, tilt):
+    env = make("AntMaze").unwrapped
+    env.reset(seed=0)
+    env.data.qpos[2:7], env.data.qvel = (3, np.cos(roll / 2), np.sin(roll / 2), 0, 0), 0
+    assert env.step(np.zeros(8))[0]["hint_tilt"] == pytest.approx([tilt], abs=0.02)
+
+
 def test_contact_forces_are_real_and_clipped():
     env = make("AntMaze", contact_forces=True)
     env.reset(seed=0)

@@ -52,7 +52,9 @@ def test_a_value_that_a_program_sets_counts_as_typed():
 def test_the_preset_yields_to_flags_that_conflict_with_it():
     args = resolve("AntMaze --num_levels 3 --goal_indices 0 1 --no_layer_norm --nb_eval_episodes 2")
     assert args.n_step == [1, 3, 3]
-    assert not any([args.position_goals, args.critic_layer_norm, args.nb_final_eval_episodes])
+    assert not any(
+        [args.position_goals, args.heading_key, args.critic_layer_norm, args.nb_final_eval_episodes]
+    )
 
 
 def test_get_hyperparameters_applies_a_preset_that_is_named():

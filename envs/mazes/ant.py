@@ -1,5 +1,6 @@
 """The ant in a U-shaped maze (Nachum et al. 2018, arXiv:1805.08296)."""
 
+import math
 from importlib.resources import files
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from hrl.envs.goal_env import NavigationEnv
+from hrl.envs.goal_env import NavigationEnv, Observation
 from hrl.envs.mazes.layout import COST_PER_METRE, SUCCESS_RADIUS, U_MAZE, Maze
 from hrl.errors import UserError
 
@@ -46,6 +47,9 @@ def build_model(maze: Maze) -> mujoco.MjModel:
 
 class AntMaze(NavigationEnv):
     """Observes 15 positions, 14 velocities and 0.001 x the steps since reset.
+
+    The hints restate that in the ant's own terms: `hint_body` is its state without position, time
+    and heading; `hint_heading` is where it faces; `hint_tilt` is 0 upright and 2 on its back.
 
     Args:
         goal: a fixed target, in place of one drawn anywhere in the maze, walls included.
@@ -87,6 +91,19 @@ class AntMaze(NavigationEnv):
         mujoco.mj_step(self.model, self.data, nstep=FRAME_SKIP)
         self._steps += 1
         return self._observe()
+
+    def _hints(self, state: np.ndarray) -> Observation:
+        rotation = np.empty(9)
+        mujoco.mju_quat2Mat(rotation, state[3:7] / np.linalg.norm(state[3:7]))
+        yaw = math.atan2(rotation[3], rotation[0])
+        cos, sin, (vx, vy) = math.cos(yaw), math.sin(yaw), state[15:17]
+        up = rotation[6:]  # in the torso's frame, as MuJoCo gives the torso's spin too
+        velocity = (cos * vx + sin * vy, cos * vy - sin * vx)
+        return {
+            "hint_body": np.concatenate([state[2:3], up, state[7:15], velocity, state[17:29]]),
+            "hint_heading": np.array([cos, sin]),
+            "hint_tilt": 1 - up[2:],
+        }
 
     def _observe(self) -> np.ndarray:
         forces = []

@@ -40,10 +40,12 @@ _READERS: dict[type, tuple[Callable[[str], Any], str]] = {
     dict: (json_object, """a JSON object, quoted as in '{"goal": [0, 16]}'"""),
 }
 
+_NONE_IS_TEXT = ("preset", "log_dir", "ckpt_path")
+
 
 def read(option: Option, word: str) -> Any:
     """The value that one word gives to `option`."""
-    if option.optional and option.kind is not str and word.lower() == "none":
+    if option.optional and option.name not in _NONE_IS_TEXT and word.lower() == "none":
         return None
     reader, expected = _READERS[option.kind]
     try:

@@ -54,12 +54,20 @@ class LevelConfig(Config):
     critic_layer_norm: bool = setting(False, "normalise the hidden layers of the critics")
     state_inputs: str = setting(
         "all",
-        "what the networks see of the state; position means achieved_goal",
-        choices=("all", "position", "without_position"),
+        "what the networks see beside their goal: all, position (achieved_goal), "
+        "without_position, or a key of the observation; join several with commas",
     )
     goal_encoding: str = setting(
         "plain", "how the networks see their goal", choices=("plain", "fourier", "direction")
     )
+    heading_key: str | None = setting(
+        None, "observation key of a unit vector; the direction encoding is relative to it"
+    )
+
+    @property
+    def state_parts(self) -> list[str]:
+        """The items of `state_inputs`."""
+        return [word.strip() for word in self.state_inputs.split(",")]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,6 +64,9 @@ class HierarchyConfig(Config):
     intrinsic_reward_scale: float | tuple[float, ...] = setting(
         1.0, "factor on intrinsic rewards; one, or one per lower level", POSITIVE, core=True
     )
+    cost_key: str | None = setting(
+        None, "observation key of a cost, taken off each step's scaled intrinsic reward"
+    )
     off_policy_corrections: bool = setting(False, "relabel old goals as HIRO does", core=True)
     hindsight: bool = setting(False, "replay goals as the states that were reached", core=True)
     subgoal_testing_rate: float = setting(

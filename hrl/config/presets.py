@@ -64,7 +64,11 @@ _PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
 
 # (preset, task) -> changes for that task. A task listed under `fast` takes it unasked.
 _TASKS: dict[tuple[str, str], dict[str, Any]] = {
-    ("fast", "AntMaze"): {},
+    ("fast", "AntMaze"): {  # the environment's facts about its robot keep the ant on its feet
+        "state_inputs": ByLevel("position,hint_tilt", "hint_body"),
+        "heading_key": ByLevel(None, "hint_heading"),
+        "cost_key": "hint_tilt",
+    },
     ("fast", "PointMaze"): {"total_steps": 96_000, "eval_interval": 16_000},
 }
 
@@ -76,11 +80,13 @@ _PUBLISHED_SWITCHES = (
     "connected_gradients",
 )
 
-# typed flag -> the preset's setting that would otherwise contradict it
+# typed flag -> the preset's settings that could contradict it
 _YIELDS = {
-    "goal_indices": "position_goals",
-    "layer_norm": "critic_layer_norm",
-    "nb_eval_episodes": "nb_final_eval_episodes",
+    "goal_indices": ["position_goals", "heading_key"],
+    "position_goals": ["heading_key"],
+    "goal_encoding": ["heading_key"],
+    "layer_norm": ["critic_layer_norm"],
+    "nb_eval_episodes": ["nb_final_eval_episodes"],
 }
 
 
@@ -106,7 +112,7 @@ def preset_settings(
             f"use {' or '.join([*names, 'none'])}"
         )
     settings = _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
-    overridden = {*typed, *(_YIELDS[name] for name in typed if name in _YIELDS)}
+    overridden = {*typed, *(name for flag in typed for name in _YIELDS.get(flag, ()))}
     lower_levels = typed.get("num_levels", HierarchyConfig.num_levels) - 1
     return {
         name: [value.top, *[value.below] * lower_levels] if isinstance(value, ByLevel) else value

@@ -39,6 +39,8 @@ class Batches:
         self.task, self.controller, self.replay = task, controller, replay
         self.reward_scale, self.compute_reward = reward_scale, compute_reward
         self.config = controller.settings.experience
+        cost_key = controller.method.config.cost_key if controller.method else None
+        self._cost = None if cost_key is None else task.find(cost_key, "cost_key")[0]
         self.generator = Generator(replay.device)
         for name in ("context_relabel_rate", "progress_reward"):
             if getattr(self.config, name):
@@ -76,6 +78,8 @@ class Batches:
             assert method is not None
             assert sample.target is not None
             per_step = method.intrinsic_reward(level, *windows.path, sample.target[:, None, None])
+            if self._cost is not None:
+                per_step = per_step - windows.path[1][..., self._cost].sum(-1)
             rewards, stops = windows.total(per_step), method.stops_at_termination
         inputs = self.controller.inputs[level]
         reward, discount = n_step_return(rewards, windows.valid, inputs.config.gamma)
@@ -115,7 +119,7 @@ class Batches:
 
     def _call_env(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         assert self.compute_reward is not None
-        shape = (-1, *self.task.parts[-1].shape)
+        shape = (-1, *self.task.find("desired_goal", "compute_reward")[1].shape)
         # Copies, since the user's function may work in place.
         achieved, desired = (np.array(goals).reshape(shape) for goals in (achieved, desired))
         reward = np.array(self.compute_reward(achieved, desired, {}), np.float32)

@@ -10,7 +10,7 @@ from hrl.envs.task import Task
 from hrl.learners import LEARNERS
 from hrl.learners.actors import Actor
 from hrl.policies.goals import Box, context_space, subgoal_space
-from hrl.policies.inputs import Inputs, StateScaler
+from hrl.policies.inputs import Inputs, Scaler
 from hrl.policies.method import Method
 from hrl.policies.relabelling import chance, uniform
 
@@ -33,10 +33,11 @@ class Controller(nn.Module):
     ) -> None:
         super().__init__()
         self.settings, self.periods = settings, settings.periods
-        hides_position = any(level.state_inputs == "without_position" for level in settings.levels)
-        self.scaler = StateScaler(task, settings.experience.normalize_observations, hides_position)
+        hides_position = any("without_position" in level.state_parts for level in settings.levels)
+        self.scaler = Scaler(task, settings.experience.normalize_observations, hides_position)
         self.actions = Box(task.action_bounds)
         self.context = context_space(task)
+        self._context_entries = slice(task.state_size, task.state_size + task.context_size)
         hierarchy = settings.hierarchy
         self.method = method_class(hierarchy, subgoal_space(task, hierarchy)) if hierarchy else None
 
@@ -70,7 +71,7 @@ class Controller(nn.Module):
 
     def context_of(self, observation: Tensor) -> Tensor | None:
         """The top level's target: the environment's `desired_goal`, if it has one."""
-        return None if self.context is None else observation[..., self.scaler.size :]
+        return None if self.context is None else observation[..., self._context_entries]
 
     def forward(
         self, observation: Tensor, state: State, exploration: Exploration | None = None

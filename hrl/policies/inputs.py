@@ -1,6 +1,8 @@
 """From an observation and a target to what one level's networks see."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,50 +16,50 @@ STANDARD_CLIP = 5.0
 MIN_STD = 1e-3
 
 
-class StateScaler(nn.Module):
-    """Scales the state by its bounds, or with `standardise` by the statistics of stored steps.
+class Scaler(nn.Module):
+    """Scales observations by their bounds, or with `standardise` by the statistics of stored steps.
 
     With `track_position` it also learns which entries repeat the position, so that a level can be
     kept from seeing it without anyone naming those entries.
     """
 
     count: Tensor
-    sums: Tensor  # [2, S] of the states and of their squares
+    sums: Tensor  # [2, O] of the observations and of their squares
     shift: Tensor
     scale: Tensor
-    repeats: Tensor  # [S, G] whether entry s has always equalled entry g of the position
+    repeats: Tensor  # [O, G] whether entry o has always equalled entry g of the position
 
     def __init__(self, task: Task, standardise: bool, track_position: bool) -> None:
         super().__init__()
-        self.size, self.position_size = task.state_size, task.context_size
         self.standardise, self.track_position = standardise, track_position
-        box = Box(sensible(task.observation_bounds.take(tuple(range(self.size)))))
+        self._position = slice(task.state_size - task.context_size, task.state_size)
+        box = Box(sensible(task.observation_bounds))
         self.register_buffer("shift", box.centre.clone())
         self.register_buffer("scale", 1 / box.half_range)
         if standardise:
             self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-            self.register_buffer("sums", torch.zeros(2, self.size, dtype=torch.float64))
+            self.register_buffer("sums", torch.zeros(2, box.size, dtype=torch.float64))
         if track_position:
-            self.register_buffer("repeats", torch.ones(self.size, self.position_size).bool())
+            self.register_buffer("repeats", torch.ones(box.size, task.context_size).bool())
 
     def record(self, observation: Tensor) -> None:
         """Take in [N, O] observations that are being stored."""
-        state = observation[:, : self.size]
         if self.track_position:
-            position = state[:, None, -self.position_size :]
-            self.repeats &= (state.unsqueeze(-1) == position).all(0)
+            position = observation[:, None, self._position]
+            self.repeats &= (observation.unsqueeze(-1) == position).all(0)
         if self.standardise:
-            state = state.double()
-            self.count += len(state)
-            self.sums += torch.stack([state, state.square()]).sum(1)
+            precise = observation.double()
+            self.count += len(precise)
+            self.sums += torch.stack([precise, precise.square()]).sum(1)
             mean, mean_square = self.sums / self.count
             self.shift.copy_(mean)
             self.scale.copy_((mean_square - mean.square()).clamp(min=MIN_STD**2).rsqrt())
 
-    def forward(self, observation: Tensor, hide_position: bool) -> Tensor:
+    def forward(self, observation: Tensor, entries: slice, hide_position: bool = False) -> Tensor:
+        """Some `entries` of [..., O] observations, scaled."""
         scale = self.scale.masked_fill(self.repeats.any(1), 0) if hide_position else self.scale
-        state = (observation[..., : self.size] - self.shift) * scale
-        return state.clamp(-STANDARD_CLIP, STANDARD_CLIP) if self.standardise else state
+        scaled = ((observation - self.shift) * scale)[..., entries]
+        return scaled.clamp(-STANDARD_CLIP, STANDARD_CLIP) if self.standardise else scaled
 
 
 def fourier_features(unit: Tensor) -> Tensor:
@@ -75,43 +77,74 @@ def direction_features(offset: Tensor) -> Tensor:
     return torch.cat([2 * offset / (distance + 1e-6), (5 * distance).clamp(max=2) - 1], -1)
 
 
+def in_frame(offset: Tensor, heading: Tensor) -> Tensor:
+    """An offset in the plane as (ahead, to the left) of the unit vector `heading`."""
+    (x, y), (cos, sin) = offset.unbind(-1), heading.unbind(-1)
+    return torch.stack([cos * x + sin * y, cos * y - sin * x], -1)
+
+
 class Inputs:
-    """One level's view: some of the state, then its goal in `goals`, if it has one."""
+    """One level's view: parts of the observation, then its goal in `goals`, if it has one."""
 
     def __init__(
         self,
         task: Task,
         config: LevelConfig,
-        scaler: StateScaler,
+        scaler: Scaler,
         context: GoalSpace | None,
         goals: GoalSpace | None,
     ) -> None:
-        if config.state_inputs != "all":
-            require_goal_env(task, f"state_inputs {config.state_inputs}")
         if config.goal_encoding != "plain" and goals is None:
             raise UserError(
                 f"goal_encoding is {config.goal_encoding} for a top level that has no goal; "
                 "use plain there, or an observation with achieved_goal and desired_goal"
             )
-        self.config, self.scaler, self.context, self.goals = config, scaler, context, goals
+        self.config, self._goals = config, goals
+        self._views = [_view(name, task, scaler, context) for name in config.state_parts]
+        self._heading = None
+        if config.heading_key is not None:
+            self._heading, part = task.find(config.heading_key, "heading_key")
+            if (
+                config.goal_encoding != "direction"
+                or not goals
+                or (goals.size, part.size) != (2, 2)
+            ):
+                raise UserError(
+                    "heading_key needs goal_encoding direction, and a heading and goals of two "
+                    "entries each; change those, or use --heading_key none at that level"
+                )
         target = None if goals is None else torch.zeros(goals.size)
         self.size = len(self(torch.zeros(task.observation_size), target))
 
     def __call__(self, observation: Tensor, target: Tensor | None) -> Tensor:
         """[..., size] inputs, from [..., O] observations and [..., G] targets."""
-        if self.context is not None and self.config.state_inputs == "position":
-            state = self.context.to_unit(self.context.project(observation))
-        else:
-            state = self.scaler(observation, self.config.state_inputs == "without_position")
-        if self.goals is None or target is None:
-            return state
-        return torch.cat([state, *self._encode(self.goals, observation, target)], -1)
+        parts = [view(observation) for view in self._views]
+        if self._goals is not None and target is not None:
+            parts += self._encode(self._goals, observation, target)
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def _encode(self, goals: GoalSpace, observation: Tensor, target: Tensor) -> list[Tensor]:
         if self.config.goal_encoding == "direction":
-            return [direction_features((target - goals.project(observation)) / goals.half_range)]
+            offset = target - goals.project(observation)
+            if self._heading is None:
+                return [direction_features(offset / goals.half_range)]
+            ahead = in_frame(offset, observation[..., self._heading])
+            return [direction_features(ahead / goals.half_range.mean())]
         goal = goals.action(observation, target)
         if self.config.goal_encoding == "plain":
             return [goal]
         here = goals.to_unit(goals.project(observation))
         return [goal, fourier_features(torch.cat([here, goal], -1))]
+
+
+def _view(
+    name: str, task: Task, scaler: Scaler, context: GoalSpace | None
+) -> Callable[[Tensor], Tensor]:
+    """What one item of `state_inputs` takes from observations."""
+    if name in ("position", "without_position"):
+        require_goal_env(task, f"state_inputs {name}")
+    if name == "position" and context is not None:
+        return lambda observation: context.to_unit(context.project(observation))
+    whole = name in ("all", "without_position")
+    entries = slice(task.state_size) if whole else task.find(name, "state_inputs")[0]
+    return partial(scaler.forward, entries=entries, hide_position=name == "without_position")
