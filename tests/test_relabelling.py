@@ -189,8 +189,10 @@ def test_a_new_context_gets_the_rewards_that_the_environment_would_have_paid(pro
         rows = torch.arange(row, row + sample.windows.durations[b, 0])
         start = abs(policy.replay.get("observation", rows)[0, 2] - goals[b])
         distances = (policy.replay.successor(rows)[:, 2] - goals[b]).abs()
-        expected = start - distances[-1] if progress else -distances.sum()
-        assert batch.reward[b].item() == pytest.approx(2 * expected.item(), abs=1e-4)
+        expected = (
+            ((1 + 2 * start) / (1 + 2 * distances[-1])).log() if progress else -2 * distances.sum()
+        )
+        assert batch.reward[b].item() == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_a_step_that_terminated_keeps_its_context():

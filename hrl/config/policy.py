@@ -40,7 +40,7 @@ class ExperienceConfig(Config):
         0.0, "share of the top level's samples that get a uniform desired_goal", FRACTION
     )
     progress_reward: bool = setting(
-        False, "pay the top level the rise in compute_reward over each decision"
+        False, "pay the top level the rise in symlog(reward_scale x compute_reward) per decision"
     )
 
 

@@ -59,7 +59,8 @@ _FAST = {
 _PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
     ("fast", "hrl", "SAC"): _FAST
     | {"initial_temperature": 0.1, "target_entropy": ByLevel(-0.5, None)},
-    ("fast", "hrl", "TD3"): _FAST | {"noise": 0.2},
+    ("fast", "hrl", "TD3"): _FAST
+    | {"noise": ByLevel(0.3, 0.2), "nb_train_steps": 3, "meta_update_freq": 3},
 }
 
 # (preset, task) -> changes for that task. A task listed under `fast` takes it unasked.

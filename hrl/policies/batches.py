@@ -13,6 +13,7 @@ from hrl.learners.base import Batch
 from hrl.policies.controller import Controller
 from hrl.policies.goals import require_goal_env
 from hrl.policies.relabelling import random_contexts
+from hrl.policies.rewards import symlog
 from hrl.policies.sample import Sample
 from hrl.replay.buffer import Replay
 from hrl.replay.windows import Windows, n_step_return
@@ -73,7 +74,7 @@ class Batches:
         """The transitions that `sample` stands for."""
         level, windows, method = sample.level, sample.windows, self.controller.method
         if level == 0:
-            rewards, stops = self.reward_scale * self._task_rewards(sample), True
+            rewards, stops = self._task_rewards(sample), True
         else:
             assert method is not None
             assert sample.target is not None
@@ -97,16 +98,17 @@ class Batches:
         )
 
     def _task_rewards(self, sample: Sample) -> Tensor:
-        """[B, n] the environment's reward for each of the top level's decisions."""
+        """[B, n] the environment's scaled reward for each of the top level's decisions."""
         windows = sample.windows
         if self.config.progress_reward:
             ends = self._goal_reward(torch.stack([windows.before, windows.after], -2), sample)
-            return ends[..., 1] - ends[..., 0]
+            potential = symlog(self.reward_scale * ends)
+            return potential[..., 1] - potential[..., 0]
         per_step = self.replay.get("reward", windows.steps[0])
         if sample.new_context is not None:
             recomputed = self._goal_reward(windows.path[1], sample)
             per_step = torch.where(sample.new_context[:, None, None], recomputed, per_step)
-        return windows.total(per_step)
+        return self.reward_scale * windows.total(per_step)
 
     def _goal_reward(self, observations: Tensor, sample: Sample) -> Tensor:
         """[B, n, P] the environment's reward for being at [B, n, P, O] `observations`."""

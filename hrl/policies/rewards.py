@@ -1,4 +1,4 @@
-"""Intrinsic rewards: what a lower level earns for one step towards its target."""
+"""Rewards that the policy works out itself: mainly what a lower level earns for one step."""
 
 import torch
 from torch import Tensor
@@ -33,3 +33,8 @@ def intrinsic_reward(
 def stops_at_termination(kind: str) -> bool:
     """Under a reward that is always negative, dying must not end the sum, or it would pay."""
     return kind.removeprefix("scaled_") != "negative_distance"
+
+
+def symlog(reward: Tensor) -> Tensor:
+    """sign(r) log(1 + |r|). Of a distance, it makes a detour far from the goal cost little."""
+    return reward.sign() * reward.abs().log1p()
