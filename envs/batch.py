@@ -87,7 +87,7 @@ class EnvBatch:
         observation, reward = self.observation.copy(), np.zeros(count, np.float32)
         terminated, ended, finished = np.zeros(count, bool), np.zeros(count, bool), {}
         actions = self.task.env_actions(actions)
-        for i in np.flatnonzero(self.running).tolist():
+        for i in self.running.nonzero()[0].tolist():
             result = self.envs[i].step(actions[i])
             if not _is_step(result):
                 raise UserError(

@@ -205,7 +205,8 @@ class Task:
 
     def env_actions(self, actions: np.ndarray) -> np.ndarray:
         """[N, A] flat actions in the shape and type of the action space, and inside it."""
-        inside = actions.astype(self.action_dtype).clip(*self._action_limits)
+        low, high = self._action_limits
+        inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
         return inside.reshape(len(actions), *self.action_shape)
 
     @cached_property

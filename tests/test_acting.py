@@ -9,6 +9,7 @@ from toys import FLAT, HIERARCHY, Counter, Slider, batch_at, collected
 from hrl import OffPolicyRLAlgorithm
 from hrl.envs.point2d import Point2DEnv
 from hrl.policies.controller import Exploration
+from hrl.policies.diagnostics import Means
 from hrl.policies.method import Method
 
 POLICY = HIERARCHY["TD3"]
@@ -173,3 +174,13 @@ def test_actions_of_any_shape_arrive_inside_their_space():
     algorithm.learn(40, seed=0, initial_exploration_steps=0)
     assert np.min(seen, 0) == pytest.approx(Grid.action_space.low)
     assert np.max(seen, 0) == pytest.approx(Grid.action_space.high)
+
+
+def test_means_weigh_every_update_alike():
+    means = Means()
+    for i in range(120):
+        means.add(
+            {"q": torch.tensor([i, i + 1.0])} | ({"rare": torch.tensor(3.0)} if i == 7 else {})
+        )
+    assert means.pop() == {"q": 60, "rare": 3}
+    assert means.pop() == {}

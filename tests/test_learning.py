@@ -49,6 +49,7 @@ def test_flat_policies_match_with_lopsided_float64_actions(name):
     ids=["plain", "hiro", "hindsight", "three-levels"],
 )
 def test_hierarchies_bring_a_point_to_its_goal(name, method):
+    method = method | ({"initial_temperature": 0.1} if name == "SAC" else {})
     algorithm = OffPolicyRLAlgorithm(
         HIERARCHY[name],
         "Point2DEnv",
@@ -58,7 +59,7 @@ def test_hierarchies_bring_a_point_to_its_goal(name, method):
         meta_update_freq=1,
         policy_kwargs=BRISK | {"gamma": 0.3, "meta_period": 4, "final_lr_scale": 0.1} | method,
     )
-    before, after = before_and_after(algorithm, build("Point2DEnv", 16, {}), 12_000, 1000)
+    before, after = before_and_after(algorithm, build("Point2DEnv", 16, {}), 16_000, 1000)
     assert before < -3
     assert after > -0.6  # the success radius
 

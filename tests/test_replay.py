@@ -71,13 +71,15 @@ def test_windows_follow_decisions_and_stop_at_ends_and_at_the_write_head(history
     replay, held = fill(**history)
     windows = Windows(replay, 0, replay.decisions[0].since(0), n)
     before, after = (part.squeeze(-1) for part in windows.path)
-    rewards = windows.total(replay.get("reward", windows.steps[0]))
+    rewards = windows.rewards
 
     for b, mask in enumerate(windows.steps[1]):
         chain = [held[windows.before[b, 0].item()]]
         while len(chain) < n and "closed" in (chain[-1]["next"] or ()):
             chain.append(chain[-1]["next"])
-        assert windows.valid[b].sum() == len(chain)
+        if n > 1:
+            assert windows.valid[b].sum() == len(chain)
+            mask = mask & windows.valid[b, :, None]
         assert before[b][mask].tolist() == [x for d in chain for x in d["path"][:-1]]
         assert after[b][mask].tolist() == [x for d in chain for x in d["path"][1:]]
         assert rewards[b, : len(chain)].tolist() == [sum(d["path"][1:]) for d in chain]

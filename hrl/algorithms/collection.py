@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hrl.envs.batch import EnvBatch, Episode
 from hrl.policies.controller import Controller, Exploration
+from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Step
 from hrl.storage.checkpoints import diverged
 
@@ -43,10 +44,10 @@ class Rollout:
             The step, the controller's extras, and the episodes that ended, by environment.
         """
         observation, present = self.envs.observation, self.envs.running
-        with torch.no_grad():
-            inputs = torch.from_numpy(observation).to(self.device)
+        with torch.inference_mode():
+            inputs = torch.as_tensor(observation, device=self.device)
             action, extras, self.state = self.controller(inputs, self.state, exploration)
-        actions = action.cpu().numpy()
+        actions = to_numpy(action)
         if np.isnan(actions).any():
             raise diverged("an action")
         outcome = self.envs.step(actions)

@@ -43,14 +43,14 @@ class DeterministicActor(Actor):
         self.noise = config.noise
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs).tanh()
+        return self.network.forward(inputs).tanh()
 
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
-        action = self(inputs)
+        action = self.forward(inputs)
         return action.add(normal_like(action, generator), alpha=self.noise).clamp(-1, 1)
 
     def log_likelihood(self, inputs: Tensor, action: Tensor) -> Tensor:
-        return -(action - self(inputs)).square().sum(-1)
+        return -(action - self.forward(inputs)).square().sum(-1)
 
 
 class GaussianActor(Actor):
@@ -62,7 +62,7 @@ class GaussianActor(Actor):
         self.action_size = action_size
 
     def _gaussian(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.network(inputs).chunk(2, -1)
+        mean, log_std = self.network.forward(inputs).chunk(2, -1)
         return mean, log_std.clamp(*LOG_STD_RANGE)
 
     def _draw(self, inputs: Tensor, generator: Generator) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+_layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
+
 
 class Weights(NamedTuple):
     """One layer's tensors. In an ensemble, each has a leading axis of K members."""
@@ -70,6 +73,7 @@ class Backprop(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError("for second derivatives, call backprop.forward(x, network.layers)")
+        product = torch.mm if grad.ndim == 2 else torch.bmm
         learns, gradients = bool(ctx.saved_tensors), list[Tensor]()
         for depth in reversed(range(len(ctx.layers))):
             layer, (inputs, norm) = ctx.layers[depth], ctx.tape[depth]
@@ -78,15 +82,15 @@ class Backprop(torch.autograd.Function):
                 raw, mean, rstd, one, normalised = norm
                 if learns:
                     gradients += [grad.sum(-2, True), (grad * normalised).sum(-2, True)]
-                grad = torch.ops.aten.native_layer_norm_backward.default(
+                grad = _layer_norm_backward(
                     grad * layer.gain, raw, one.shape, mean, rstd, one, None, (True, False, False)
                 )[0]
             if learns:
-                outer = _as_row(grad) @ inputs if single else inputs.mT @ grad
-                gradients += [grad.sum(-2, True), outer.view_as(layer.weight)]
+                outer = product(_as_row(grad), inputs).mT if single else product(inputs.mT, grad)
+                gradients += [grad.sum(-2, True), outer]
             if depth == 0 and not ctx.needs_input_grad[0]:
                 return None, None, *reversed(gradients)
-            grad = grad * _as_row(layer.weight) if single else grad @ layer.weight.mT
+            grad = grad * _as_row(layer.weight) if single else product(grad, layer.weight.mT)
             if depth > 0:
-                grad.mul_(inputs.sign())  # ReLU's derivative
+                _relu_backward(grad, inputs, 0, grad_input=grad)
         return grad.sum(0) if grad.ndim == 3 else grad, None, *reversed(gradients)

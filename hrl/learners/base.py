@@ -15,7 +15,7 @@ from hrl.learners.optimiser import Optimiser, Target
 
 NUM_CRITICS = 2
 
-Metrics = dict[str, Tensor]
+Metrics = dict[str, Tensor]  # the mean of each is logged
 OfAction = Callable[[Tensor], Tensor]
 ExtraLoss = Callable[[Tensor], Tensor | float]
 
@@ -69,7 +69,7 @@ class Learner(ABC):
         self.move_targets(tau=1.0)
 
     @abstractmethod
-    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | float]:
+    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | None]:
         """The action that a target bootstraps from, and its entropy bonus."""
 
     @abstractmethod
@@ -85,7 +85,7 @@ class Learner(ABC):
 
     def update(self, batch: Batch, extra_loss: ExtraLoss | None = None) -> Metrics:
         """One gradient update. `extra_loss` of the actor's fresh action joins the actor's loss."""
-        with torch.no_grad():
+        with torch.inference_mode():
             next_action, bonus = self.next_action(batch.next_actor_input)
         metrics = self.update_critics(batch, next_action, bonus)
         if self.actor_is_due:
@@ -95,7 +95,7 @@ class Learner(ABC):
             self.move_targets(self.config.tau)
         return metrics
 
-    def update_critics(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Metrics:
+    def update_critics(self, batch: Batch, next_action: Tensor, bonus: Tensor | None) -> Metrics:
         """Regress every critic on the target that bootstraps from `next_action`."""
         with torch.no_grad():
             next_q = self.target_critics.network.q(batch.next_critic_input, next_action)
@@ -104,7 +104,7 @@ class Learner(ABC):
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         self.critic_optimiser.minimise(loss)
         self.updates += 1
-        return {"critic_loss": loss.detach(), "q": q.detach().mean(), "reward": batch.reward.mean()}
+        return {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
 
     def update_actor(
         self, batch: Batch, value: OfAction, extra_loss: ExtraLoss | None = None

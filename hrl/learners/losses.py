@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
-def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, bonus: Tensor | float) -> Tensor:
+def _plus(value: Tensor, bonus: Tensor | None) -> Tensor:
+    return value if bonus is None else value + bonus
+
+
+def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, bonus: Tensor | None) -> Tensor:
     """Clipped double Q target (Fujimoto et al. 2018, Alg. 1; Haarnoja et al. 2018, Eq. 3 and 5).
 
     Args:
         reward: [B].
         discount: [B] factor on the next value; 0 after a true termination.
         next_q: [K, B] each target critic's value for the next action.
-        bonus: [B] SAC's -alpha * log pi of the next action; 0 for TD3.
+        bonus: [B] SAC's -alpha * log pi of the next action; None for TD3.
     """
-    return reward + discount * (next_q.amin(0) + bonus)
+    return reward + discount * _plus(reduce(torch.minimum, next_q.unbind()), bonus)
 
 
 def critic_loss(q: Tensor, target: Tensor, weight: Tensor, huber: bool) -> Tensor:
@@ -35,9 +40,9 @@ def critic_loss(q: Tensor, target: Tensor, weight: Tensor, huber: bool) -> Tenso
     return (error @ weight).sum() / len(weight)
 
 
-def actor_loss(value: Tensor, bonus: Tensor | float, weight: Tensor) -> Tensor:
+def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor) -> Tensor:
     """Minus the weighted mean of the [B] values and entropy bonuses of fresh actions."""
-    return (value + bonus) @ weight / -len(weight)
+    return _plus(value, bonus) @ weight / -len(weight)
 
 
 def temperature_loss(log_temperature: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:

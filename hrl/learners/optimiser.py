@@ -19,32 +19,32 @@ class Optimiser:
 
     def __init__(self, parameters: Mapping[str, Tensor], step_size: float) -> None:
         self._names, self._parameters = list(parameters), list(parameters.values())
+        self._values = [parameter.detach() for parameter in self._parameters]
         self._step_size = step_size
         self.step_size_scale = 1.0
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._steps = self._means[0].new_zeros(())
+        self._steps, self._one = self._means[0].new_zeros(()), self._means[0].new_ones(())
 
     def minimise(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         # Contiguous, since the kernel reads raw memory.
         gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
-        with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                [self._steps.add_(1)] * len(gradients),
-                lr=self.step_size_scale * self._step_size,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+        torch._fused_adam_(
+            self._values,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._steps.add_(self._one)] * len(gradients),
+            lr=self.step_size_scale * self._step_size,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def state_dict(self) -> dict[str, Tensor]:
         """The step count, and the two moments of each parameter."""

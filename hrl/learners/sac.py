@@ -56,7 +56,7 @@ class SAC(Learner):
         tuning = losses.temperature_loss(self.temperature.log, log_prob, self.target_entropy)
         metrics = {
             "actor_loss": loss.detach(),
-            "entropy": -log_prob.detach().mean(),
+            "entropy": -log_prob.detach(),
             "temperature": temperature,
         }
         return loss + tuning, action, metrics

@@ -28,17 +28,17 @@ class TD3(Learner):
     def actor_is_due(self) -> bool:
         return self.updates % self.actor_update_freq == 0
 
-    def next_action(self, actor_input: Tensor) -> tuple[Tensor, float]:
+    def next_action(self, actor_input: Tensor) -> tuple[Tensor, None]:
         action = self.target_actor.network(actor_input)
         noise = normal_like(action, self.generator)
         std, clip = self.config.target_policy_noise, self.config.target_noise_clip
-        return losses.smoothed_action(action, noise, std, clip), 0.0
+        return losses.smoothed_action(action, noise, std, clip), None
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor
     ) -> tuple[Tensor, Tensor, Metrics]:
         action = self.actor(actor_input)
-        loss = losses.actor_loss(value(action), 0.0, weight)
+        loss = losses.actor_loss(value(action), None, weight)
         return loss, action, {"actor_loss": loss.detach()}
 
     def parts(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From replay to a learner's batch: sample, relabel, then work out rewards and inputs."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -19,6 +19,11 @@ from hrl.replay.buffer import Replay
 from hrl.replay.windows import Windows, n_step_return
 
 ComputeReward = Callable[[np.ndarray, np.ndarray, dict], np.ndarray]
+
+
+@cache
+def _ones(count: int, device: torch.device) -> Tensor:
+    return torch.ones(count, device=device)
 
 
 class Batches:
@@ -63,7 +68,9 @@ class Batches:
     def read(self, level: int, rows: Tensor) -> Sample:
         """The decisions that began at `rows`, as they happened."""
         windows = Windows(self.replay, level, rows, self.controller.settings.levels[level].n_step)
-        if level == 0:
+        if level == 0 and self.controller.context is None:
+            target = next_target = None
+        elif level == 0:
             target = self.controller.context_of(windows.before[:, 0])
             next_target = self.controller.context_of(windows.after[:, -1])
         else:  # a goal outlives its period here, so that the level bootstraps through it
@@ -92,7 +99,7 @@ class Batches:
             action=sample.action,
             reward=reward,
             discount=discount.masked_fill(windows.terminated, 0) if stops else discount,
-            weight=torch.ones_like(reward),
+            weight=_ones(len(reward), reward.device),
             next_actor_input=after,
             next_critic_input=after,
         )
@@ -104,11 +111,11 @@ class Batches:
             ends = self._goal_reward(torch.stack([windows.before, windows.after], -2), sample)
             potential = symlog(self.reward_scale * ends)
             return potential[..., 1] - potential[..., 0]
-        per_step = self.replay.get("reward", windows.steps[0])
+        rewards = windows.rewards
         if sample.new_context is not None:
-            recomputed = self._goal_reward(windows.path[1], sample)
-            per_step = torch.where(sample.new_context[:, None, None], recomputed, per_step)
-        return self.reward_scale * windows.total(per_step)
+            recomputed = windows.total(self._goal_reward(windows.path[1], sample))
+            rewards = torch.where(sample.new_context.unsqueeze(-1), recomputed, rewards)
+        return rewards if self.reward_scale == 1 else self.reward_scale * rewards
 
     def _goal_reward(self, observations: Tensor, sample: Sample) -> Tensor:
         """[B, n, P] the environment's reward for being at [B, n, P, O] `observations`."""

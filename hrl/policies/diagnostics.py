@@ -9,28 +9,37 @@ from torch import Tensor
 from hrl.policies.goals import GoalSpace
 from hrl.replay.windows import Windows
 
+CHUNK = 50
 REACHED_WITHIN = 0.1  # of each entry's half-range
 
 
 class Means:
-    """Running means of scalar tensors, which stay on their device until they are read."""
+    """Running means of tensors. They are added up in bulk, which costs an update nearly nothing."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, Tensor] = {}
-        self._counts: dict[str, int] = defaultdict(int)
+        self._waiting: dict[str, list[Tensor]] = defaultdict(list)
+        self._chunks: dict[str, list[tuple[Tensor, int]]] = defaultdict(list)
 
     def add(self, values: Mapping[str, Tensor]) -> None:
-        """Take in one more value for some of the names."""
+        """Take in one more tensor for some of the names."""
         for name, value in values.items():
-            self._sums[name] = self._sums[name] + value if name in self._sums else value
-            self._counts[name] += 1
+            self._waiting[name].append(value)
+            if len(self._waiting[name]) == CHUNK:
+                self._add_up(name)
+
+    def _add_up(self, name: str) -> None:
+        values = torch.stack(self._waiting.pop(name))
+        self._chunks[name].append((values.sum(), values.numel()))
 
     def pop(self) -> dict[str, float]:
         """The means since the last call."""
-        means = {name: total.item() / self._counts[name] for name, total in self._sums.items()}
-        self._sums.clear()
-        self._counts.clear()
-        return means
+        for name in list(self._waiting):
+            self._add_up(name)
+        chunks, self._chunks = self._chunks, defaultdict(list)
+        return {
+            name: sum(total.item() for total, _ in parts) / sum(count for _, count in parts)
+            for name, parts in sorted(chunks.items())
+        }
 
 
 def subgoal_figures(periods: Windows, target: Tensor, goals: GoalSpace) -> dict[str, float]:

@@ -36,11 +36,17 @@ class Scaler(nn.Module):
         box = Box(sensible(task.observation_bounds))
         self.register_buffer("shift", box.centre.clone())
         self.register_buffer("scale", 1 / box.half_range)
+        self._note_idleness()
+        self.register_load_state_dict_post_hook(lambda scaler, _: scaler._note_idleness())
         if standardise:
             self.register_buffer("count", torch.zeros((), dtype=torch.float64))
             self.register_buffer("sums", torch.zeros(2, box.size, dtype=torch.float64))
         if track_position:
             self.register_buffer("repeats", torch.ones(box.size, task.context_size).bool())
+
+    def _note_idleness(self) -> None:
+        identity = not self.shift.any() and bool((self.scale == 1).all())
+        self._idle = identity and not self.standardise and not self.track_position
 
     def record(self, observation: Tensor) -> None:
         """Take in [N, O] observations that are being stored."""
@@ -57,8 +63,12 @@ class Scaler(nn.Module):
 
     def forward(self, observation: Tensor, entries: slice, hide_position: bool = False) -> Tensor:
         """Some `entries` of [..., O] observations, scaled."""
-        scale = self.scale.masked_fill(self.repeats.any(1), 0) if hide_position else self.scale
-        scaled = ((observation - self.shift) * scale)[..., entries]
+        scaled = observation
+        if not self._idle:
+            scale = self.scale.masked_fill(self.repeats.any(1), 0) if hide_position else self.scale
+            scaled = (observation - self.shift) * scale
+        if entries != slice(observation.shape[-1]):
+            scaled = scaled[..., entries]
         return scaled.clamp(-STANDARD_CLIP, STANDARD_CLIP) if self.standardise else scaled
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +22,7 @@ from hrl.policies.controller import Controller
 from hrl.policies.diagnostics import Means, subgoal_figures
 from hrl.policies.loading import settings_of
 from hrl.policies.method import Method
+from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Column, Replay, Step
 from hrl.replay.windows import Windows
 from hrl.seeding import derive_seed
@@ -89,11 +89,11 @@ class Policy:
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
         """Keep a step, with the `extras` that the controller gave when it acted."""
         upper = range(len(self.learners) - 1)
-        decided = [extras[f"age_{level}"].cpu().numpy() == 0 for level in upper]
-        self.replay.add(step, extras, [*decided, np.ones_like(step.present)])
+        decided = [to_numpy(extras[f"age_{level}"]) == 0 for level in upper]
+        self.replay.add(step, extras, [*decided, step.present])
         scaler = self.controller.scaler
         if (scaler.standardise or scaler.track_position) and step.present.any():
-            scaler.record(torch.from_numpy(step.observation[step.present]).to(self.device))
+            scaler.record(torch.as_tensor(step.observation[step.present], device=self.device))
 
     def update(self, progress: float) -> None:
         """Update the worker, and on every `meta_update_freq`th call the levels above it.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,11 @@ from torch import Tensor
 def take(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, for a table of one or two axes."""
     return table.take(rows) if table.ndim == 1 else torch.embedding(table, rows)
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """The values of `tensor`, wherever it lives."""
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
 
 def writable(tensor: Tensor) -> "DeviceWriter | Any":

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from hrl.errors import UserError
 from hrl.memory import free_memory
-from hrl.replay.arrays import take, writable
+from hrl.replay.arrays import take, to_numpy, writable
 from hrl.replay.decisions import Decisions
 
 
@@ -101,7 +101,7 @@ class Replay:
         for name in ("observation", "reward", "terminated", "ended", "present"):
             self._by_time[name][now] = getattr(step, name)
         for name, value in extras.items():
-            self._by_time[name][now] = value.cpu().numpy()
+            self._by_time[name][now] = to_numpy(value)
         self._by_time["observation"][(now + 1) % self.length] = step.next_observation
         self._free_finals += self._finals_by_time.pop(now, [])
         ended = step.ended & step.present

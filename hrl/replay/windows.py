@@ -16,28 +16,36 @@ class Windows:
 
     Attributes:
         first_rows, last_rows: [B, n] the first and the last step of each decision.
-        durations: [B, n] steps in each decision, at most the level's period P.
-        valid: [B, n] False for padding.
+        valid: [B, n] False for padding; None if n is 1.
     """
 
     def __init__(self, replay: Replay, level: int, rows: Tensor, n: int = 1) -> None:
         self.replay = replay
         self.period = replay.decisions[level].period
-        duration = replay.decisions[level].duration
+        self._duration, self._starts = replay.decisions[level].duration, rows
+        self.valid: Tensor | None = None
+        if n == 1:
+            self.first_rows = rows.unsqueeze(1)
+        else:
+            self.first_rows, self.valid = self._follow(rows, n)
+        self.last_rows = self._last_rows(self.first_rows)
+
+    def _follow(self, rows: Tensor, n: int) -> tuple[Tensor, Tensor]:
         starts, valid = [rows], [torch.ones_like(rows, dtype=torch.bool)]
         for _ in range(n - 1):
-            last = self._last_rows(rows, duration.take(rows))
-            following = replay.later(last, 1)
-            valid.append(duration.take(following).bool() & ~replay.get("ended", last))
-            rows = torch.where(valid[-1], following, rows)
-            starts.append(rows)
-        self.first_rows, self.valid = torch.stack(starts, 1), torch.stack(valid, 1)
-        self._starts = starts[0]
-        self.durations = duration.take(self.first_rows)
-        self.last_rows = self._last_rows(self.first_rows, self.durations)
+            last = self._last_rows(starts[-1])
+            following = self.replay.later(last, 1)
+            valid.append(self._duration.take(following).bool() & ~self.replay.get("ended", last))
+            starts.append(torch.where(valid[-1], following, starts[-1]))
+        return torch.stack(starts, 1), torch.stack(valid, 1)
 
-    def _last_rows(self, rows: Tensor, durations: Tensor) -> Tensor:
-        return rows if self.period == 1 else self.replay.later(rows, durations - 1)
+    def _last_rows(self, rows: Tensor) -> Tensor:
+        return rows if self.period == 1 else self.replay.later(rows, self._duration.take(rows) - 1)
+
+    @property
+    def durations(self) -> Tensor:
+        """[B, n] steps in each decision, at most the level's period P."""
+        return self._duration.take(self.first_rows)
 
     def at_start(self, column: str) -> Tensor:
         """[B, ...] a column's entry at the step with which each window starts."""
@@ -53,20 +61,26 @@ class Windows:
         """[B, n, O] the observation to which each decision led."""
         return self.replay.successor(self.last_rows)
 
-    @cached_property
+    @property
     def terminated(self) -> Tensor:
         """[B] whether the window ends in a true termination."""
         return self.replay.get("terminated", self.last_rows[:, -1])
 
     @cached_property
     def steps(self) -> tuple[Tensor, Tensor]:
-        """[B, n, P] the rows of each decision's steps, and a mask that is False for padding."""
-        if self.period == 1:
-            return self.first_rows.unsqueeze(-1), self.valid.unsqueeze(-1)
-        offsets = torch.arange(self.period, device=self.durations.device)
+        """[B, n, P] the rows of each decision's steps, and a mask that is False beyond its end."""
+        offsets = torch.arange(self.period, device=self.first_rows.device)
         last = self.durations.unsqueeze(-1) - 1
-        rows = self.replay.later(self.first_rows.unsqueeze(-1), offsets.minimum(last))
-        return rows, (offsets <= last) & self.valid.unsqueeze(-1)
+        return self.replay.later(
+            self.first_rows.unsqueeze(-1), offsets.minimum(last)
+        ), offsets <= last
+
+    @property
+    def rewards(self) -> Tensor:
+        """[B, n] the sum of the stored rewards over each decision."""
+        if self.period == 1:
+            return self.replay.get("reward", self.first_rows)
+        return self.total(self.replay.get("reward", self.steps[0]))
 
     @cached_property
     def path(self) -> tuple[Tensor, Tensor]:
@@ -78,17 +92,17 @@ class Windows:
 
     def total(self, per_step: Tensor) -> Tensor:
         """[B, n] the sums of [B, n, P] values over each decision's steps."""
-        return (per_step * self.steps[1]).sum(-1)
+        return per_step.squeeze(-1) if self.period == 1 else (per_step * self.steps[1]).sum(-1)
 
 
-def n_step_return(rewards: Tensor, valid: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+def n_step_return(rewards: Tensor, valid: Tensor | None, gamma: float) -> tuple[Tensor, Tensor]:
     """The discounted sum of each window's rewards, and the discount on the value after it.
 
     Args:
         rewards: [B, n] one per decision. `gamma` applies once per decision, however long it is.
-        valid: [B, n] False for padding.
+        valid: [B, n] False for padding; None if n is 1.
     """
-    if rewards.shape[1] == 1:
+    if valid is None:
         return rewards.squeeze(1), rewards.new_full((len(rewards),), gamma)
     weights = valid * gamma ** torch.arange(rewards.shape[1], device=rewards.device)
     return (weights * rewards).sum(1), gamma ** valid.sum(1)
