@@ -28,6 +28,8 @@ def test_target_takes_the_smaller_critic_and_discounts_the_bonus():
 def test_critic_loss_weights_samples_and_sums_critics(huber, expected):
     q, target, weight = tensor([[1.5, 4.0], [3.0, 1.0]]), tensor([2.0, 1.0]), tensor([1.0, 0.5])
     assert losses.critic_loss(q, target, weight, huber).item() == pytest.approx(expected)
+    unweighted, ones = (losses.critic_loss(q, target, w, huber) for w in (None, torch.ones(2)))
+    assert unweighted == ones
 
 
 def test_actor_loss_is_minus_value_and_entropy():

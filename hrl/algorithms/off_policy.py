@@ -219,6 +219,8 @@ class OffPolicyRLAlgorithm:
             monitor.record(loop.num_envs, ended.values())
 
     def _open_directory(self, log_dir: Pathlike | NewRunIn | None, run: RunConfig) -> None:
+        if log_dir is None and self.log_dir is None:
+            return
         names = {
             "env_name": self._env_name,
             "policy_name": self._policy_class.__name__,

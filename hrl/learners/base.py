@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     action: Tensor  # [B, A] in [-1, 1]
     reward: Tensor  # [B]
     discount: Tensor  # [B] factor on the next value: covers termination and n-step returns
-    weight: Tensor  # [B] factor on each sample's loss
+    weight: Tensor | None  # [B] factor on each sample's loss; None under uniform replay
     next_actor_input: Tensor
     next_critic_input: Tensor
 
@@ -74,7 +74,7 @@ class Learner(ABC):
 
     @abstractmethod
     def actor_objective(
-        self, actor_input: Tensor, value: OfAction, weight: Tensor
+        self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         """What the actor's optimiser minimises, the fresh action, and figures to log."""
 

@@ -25,24 +25,25 @@ def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, bonus: Tensor | 
     return reward + discount * _plus(reduce(torch.minimum, next_q.unbind()), bonus)
 
 
-def critic_loss(q: Tensor, target: Tensor, weight: Tensor, huber: bool) -> Tensor:
+def critic_loss(q: Tensor, target: Tensor, weight: Tensor | None, huber: bool) -> Tensor:
     """Weighted Bellman error, averaged over the batch and summed over critics.
 
     Args:
         q: [K, B] each critic's value for the stored action.
         target: [B] treated as a constant.
-        weight: [B] all ones under uniform replay.
+        weight: [B] importance weights; None under uniform replay.
         huber: Huber's loss with threshold 1, in place of the squared error.
     """
-    error = (F.huber_loss if huber else F.mse_loss)(
-        q, target.detach().expand_as(q), reduction="none"
-    )
-    return (error @ weight).sum() / len(weight)
+    error, target = F.huber_loss if huber else F.mse_loss, target.detach().expand_as(q)
+    if weight is None:
+        return error(q, target, reduction="sum") / q.shape[-1]
+    return (weight * error(q, target, reduction="none")).mean(-1).sum()
 
 
-def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor) -> Tensor:
+def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor | None) -> Tensor:
     """Minus the weighted mean of the [B] values and entropy bonuses of fresh actions."""
-    return _plus(value, bonus) @ weight / -len(weight)
+    objective = _plus(value, bonus)
+    return (objective if weight is None else weight * objective).sum() / -len(value)
 
 
 def temperature_loss(log_temperature: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:

@@ -48,7 +48,7 @@ class SAC(Learner):
         return action, -self.temperature() * log_prob
 
     def actor_objective(
-        self, actor_input: Tensor, value: OfAction, weight: Tensor
+        self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         action, log_prob = self.actor.sample(actor_input, self.generator)
         temperature = self.temperature()

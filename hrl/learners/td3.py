@@ -35,7 +35,7 @@ class TD3(Learner):
         return losses.smoothed_action(action, noise, std, clip), None
 
     def actor_objective(
-        self, actor_input: Tensor, value: OfAction, weight: Tensor
+        self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         action = self.actor(actor_input)
         loss = losses.actor_loss(value(action), None, weight)

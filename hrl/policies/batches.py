@@ -1,7 +1,7 @@
 """From replay to a learner's batch: sample, relabel, then work out rewards and inputs."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,11 +19,6 @@ from hrl.replay.buffer import Replay
 from hrl.replay.windows import Windows, n_step_return
 
 ComputeReward = Callable[[np.ndarray, np.ndarray, dict], np.ndarray]
-
-
-@cache
-def _ones(count: int, device: torch.device) -> Tensor:
-    return torch.ones(count, device=device)
 
 
 class Batches:
@@ -99,7 +94,7 @@ class Batches:
             action=sample.action,
             reward=reward,
             discount=discount.masked_fill(windows.terminated, 0) if stops else discount,
-            weight=_ones(len(reward), reward.device),
+            weight=None,
             next_actor_input=after,
             next_critic_input=after,
         )

@@ -129,9 +129,11 @@ class Replay:
 
     def successor(self, rows: Tensor) -> Tensor:
         """The observation that the step at each of `rows` led to."""
+        following, ended = self.get("observation", self.later(rows, 1)), self.get("ended", rows)
+        if ended.is_cpu and not ended.any():  # on a GPU, looking would cost a synchronisation
+            return following
         final = take(self._finals, self.get("final", rows))
-        following = self.get("observation", self.later(rows, 1))
-        return torch.where(self.get("ended", rows).unsqueeze(-1), final, following)
+        return torch.where(ended.unsqueeze(-1), final, following)
 
 
 def _check_memory(needed: int, capacity: int, device: torch.device) -> None:
