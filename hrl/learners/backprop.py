@@ -32,8 +32,10 @@ def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None)
     """
     if layers[0].weight.ndim == 3:
         x = x.expand(len(layers[0].weight), -1, -1)
-    for layer in layers:
-        inputs, x, norm = x, _affine(x, layer), None
+    product = torch.mm if x.ndim == 2 else torch.bmm
+    for layer in layers[:-1]:
+        # In a wide layer, adding the bias afterwards is quicker than starting from it.
+        inputs, x, norm = x, product(x, layer.weight).add_(layer.bias), None
         if layer.gain is not None and layer.shift is not None:
             # The kernel takes no gain per member, and is half as fast when it is given none.
             one = x.new_ones(x.shape[-1])
@@ -42,12 +44,13 @@ def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None)
             x = torch.addcmul(layer.shift, normalised, layer.gain)
         if tape is not None:
             tape.append((inputs, norm))
-        if layer is not layers[-1]:
-            x = x.relu_()
-    return x
+        x = x.relu_()
+    if tape is not None:
+        tape.append((x, None))
+    return _output(x, layers[-1])
 
 
-def _affine(x: Tensor, layer: Weights) -> Tensor:
+def _output(x: Tensor, layer: Weights) -> Tensor:
     if x.ndim == 2:
         return torch.addmm(layer.bias, x, layer.weight)
     if layer.weight.shape[-1] == 1:  # as a row: a product with one column is three times slower
