@@ -196,7 +196,7 @@ class Task:
     def flatten(self, observation: Any) -> np.ndarray:
         """An observation as a new float32 vector. Raises if it is malformed or not finite."""
         vector = np.concatenate([part.read(observation) for part in self.parts], dtype=np.float32)
-        if not np.isfinite(vector).all():
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:
             part = next(p for p in self.parts if not np.isfinite(p.read(observation)).all())
             raise UserError(
                 f"{part} holds a NaN or an infinity; make the environment's values finite"

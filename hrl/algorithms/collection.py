@@ -46,9 +46,9 @@ class Rollout:
         observation, present = self.envs.observation, self.envs.running
         with torch.inference_mode():
             inputs = torch.as_tensor(observation, device=self.device)
-            action, extras, self.state = self.controller(inputs, self.state, exploration)
+            action, extras, self.state = self.controller.forward(inputs, self.state, exploration)
         actions = to_numpy(action)
-        if np.isnan(actions).any():
+        if np.count_nonzero(np.isnan(actions)):
             raise diverged("an action")
         outcome = self.envs.step(actions)
         step = Step(

@@ -31,7 +31,7 @@ def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None)
         tape: receives what the backward pass needs.
     """
     if layers[0].weight.ndim == 3:
-        x = x.expand(len(layers[0].weight), -1, -1)
+        x = x.expand(layers[0].weight.shape[0], -1, -1)
     product = torch.mm if x.ndim == 2 else torch.bmm
     for layer in layers[:-1]:
         # In a wide layer, adding the bias afterwards is quicker than starting from it.
@@ -54,7 +54,7 @@ def _output(x: Tensor, layer: Weights) -> Tensor:
     if x.ndim == 2:
         return torch.addmm(layer.bias, x, layer.weight)
     if layer.weight.shape[-1] == 1:  # as a row: a product with one column is three times slower
-        return torch.baddbmm(layer.bias, _as_row(layer.weight), x.mT).view(len(x), -1, 1)
+        return torch.baddbmm(layer.bias, _as_row(layer.weight), x.mT).view(x.shape[0], -1, 1)
     return torch.baddbmm(layer.bias, x, layer.weight)
 
 

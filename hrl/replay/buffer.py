@@ -105,7 +105,7 @@ class Replay:
         self._by_time["observation"][(now + 1) % self.length] = step.next_observation
         self._free_finals += self._finals_by_time.pop(now, [])
         ended = step.ended & step.present
-        if ended.any():
+        if np.count_nonzero(ended):
             self._keep_finals(now, np.flatnonzero(ended), step.next_observation)
         for decisions, began in zip(self.decisions, decided, strict=True):
             decisions.record(self.time, began & step.present, ended)

@@ -72,10 +72,13 @@ class Decisions:
         """The first rows of `count` decisions, drawn uniformly with replacement."""
         oldest, device = self._closed_before[0], self.duration.device
         numbers = torch.randint(oldest, self.closed, (count,), generator=generator, device=device)
-        return self._first_rows.take(numbers % self._size)
+        return self._rows_of(numbers)
 
     def since(self, number: int) -> Tensor:
         """The first rows of the decisions from `number` on, as far as they are still held."""
         first = max(number, self._closed_before[0])
         numbers = torch.arange(first, self.closed, device=self.duration.device)
+        return self._rows_of(numbers)
+
+    def _rows_of(self, numbers: Tensor) -> Tensor:
         return self._first_rows.take(numbers % self._size)

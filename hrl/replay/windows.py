@@ -103,6 +103,6 @@ def n_step_return(rewards: Tensor, valid: Tensor | None, gamma: float) -> tuple[
         valid: [B, n] False for padding; None if n is 1.
     """
     if valid is None:
-        return rewards.squeeze(1), rewards.new_full((len(rewards),), gamma)
+        return rewards.squeeze(1), rewards.new_full(rewards.shape[:1], gamma)
     weights = valid * gamma ** torch.arange(rewards.shape[1], device=rewards.device)
     return (weights * rewards).sum(1), gamma ** valid.sum(1)
