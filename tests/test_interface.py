@@ -102,7 +102,7 @@ def test_later_keys_appear_only_when_typed():
         ("X --model_params:layers 8,8 16,", "layers", [[8, 8], [16]]),
         ('X --env_kwargs {"N":3}', "env_kwargs", {"N": 3}),
         ("--gamma 0.9 X", "gamma", 0.9),
-        ("--state_inputs all position X --seed 3", "state_inputs", ["all", "position"]),
+        ("--actor_value min mean X --seed 3", "actor_value", ["min", "mean"]),
         ("--seed 3 X --hindsight", "seed", 3),
     ],
 )
