@@ -208,9 +208,7 @@ class OffPolicyRLAlgorithm:
         monitor.begin_training()
         while (done := monitor.steps) < last_step:
             step, extras, ended = self._rollout.step(Exploration(self._noise))
-            iterations = (
-                done + loop.num_envs
-            ) // loop.nb_rollout_steps - done // loop.nb_rollout_steps
+            iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
             # Updates come before storing, so they do not depend on the step that is under way.
             for _ in range(iterations * loop.nb_train_steps):
                 policy.update(progress=done / last_step)
