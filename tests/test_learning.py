@@ -67,10 +67,10 @@ def test_hierarchies_bring_a_point_to_its_goal(name, method):
 @pytest.mark.parametrize("name", HIERARCHY)
 def test_the_fast_preset_learns_a_users_goal_environment(name):
     words = "x --preset fast --verbose 0 --batch_size 64 --model_params:layers 32 32"
-    words += " --meta_period 3 --gamma 0.5"  # for episodes of 12 steps
+    words += " --meta_period 3 --n_step 1 --gamma 0.5"  # for episodes of 12 steps
     hp = get_hyperparameters(parse_options("", "", words.split()), HIERARCHY[name])
     algorithm = OffPolicyRLAlgorithm(HIERARCHY[name], Slider, **hp)
 
-    before, after = before_and_after(algorithm, Slider(), 12_000, 1000)
+    before, after = before_and_after(algorithm, Slider(), 16_000, 1000)
     assert before < -1.5
     assert after > -0.5
