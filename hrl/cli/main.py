@@ -1,6 +1,7 @@
 """The entry points: the `hrl` command, and the scripts in `run/`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +22,9 @@ def train_command(policy: str, words: Sequence[str], prog: str | None = None) ->
     except KeyboardInterrupt:
         print("interrupted; the logs and checkpoints so far are intact", file=sys.stderr)
         sys.exit(130)
+    except BrokenPipeError:  # as under `| head`; Python's own last flush must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
 
 
 def main(words: Sequence[str] | None = None) -> None:

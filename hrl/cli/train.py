@@ -40,6 +40,8 @@ def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
     """The parser of the command that trains `policy`."""
     kind = POLICIES[policy]
     description = f"Train a {'hierarchical' if kind.hierarchical else 'flat'} TD3 or SAC policy."
+    if prog:
+        description += f" --policy is {' or '.join(POLICIES)}, and decides which flags there are."
     example = f"example: %(prog)s {kind.example}"
     return TrainingParser(description, example, False, kind.hierarchical, prog=prog)
 
