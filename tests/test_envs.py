@@ -149,6 +149,11 @@ def test_horizon_replaces_an_ids_time_limit(name, horizon):
     assert ends.index(True) == horizon - 1
 
 
+def test_gymnasiums_own_mujoco_tasks_need_nothing_more():
+    main(["train", "HalfCheetah-v5", *QUICK, "--log_dir", "run"])
+    assert load_policy("run").act(np.zeros(17)).shape == (6,)
+
+
 def test_nested_observations_flatten_in_one_order_whatever_theirs():
     env = Counter()
     env.observation_space = spaces.Dict(
