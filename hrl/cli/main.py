@@ -1,21 +1,26 @@
 """The entry points: the `hrl` command, and the scripts in `run/`."""
 
-import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 
 import hrl
 from hrl.cli.parser import Parser
-from hrl.cli.train import POLICIES, make_parser, train
 from hrl.errors import UserError, printable
 
+# name: (help, module). A module has `command(words, prog)`, and is imported only when chosen.
+COMMANDS = {
+    "train": ("train a policy: hrl train ENV --policy POLICY [flags]", "hrl.cli.train"),
+}
 
-def train_command(policy: str, words: Sequence[str], prog: str | None = None) -> None:
-    """Parse `words` and train. A user's mistake ends in one line and exit status 2."""
-    args = make_parser(policy, prog).read(words, strict=True)
+
+@contextmanager
+def _exit_status() -> Iterator[None]:
+    """A user's mistake ends in one line and exit status 2."""
     try:
-        train(args, POLICIES[policy].base_dir, policy)
+        yield
     except UserError as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2)
@@ -27,18 +32,26 @@ def train_command(policy: str, words: Sequence[str], prog: str | None = None) ->
         sys.exit(141)
 
 
+@_exit_status()
+def run_command(name: str, words: Sequence[str], prog: str | None = None) -> None:
+    """Run one of `COMMANDS`. Its help calls it `prog`, or else by the script's name."""
+    import_module(COMMANDS[name][1]).command(words, prog)
+
+
+@_exit_status()
+def train_command(policy: str, words: Sequence[str]) -> None:
+    """Run a training script, whose policy is fixed."""
+    from hrl.cli.train import parse_and_train
+
+    parse_and_train(policy, words)
+
+
 def main(words: Sequence[str] | None = None) -> None:
     """The `hrl` command."""
     parser = Parser(prog="hrl", description=str(hrl.__doc__).splitlines()[0], allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"hrl {hrl.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    # `--policy` decides which flags there are, so it is read first and `--help` is passed on.
-    training = commands.add_parser(
-        "train",
-        help=f"train a policy: hrl train ENV --policy {{{','.join(POLICIES)}}} [flags]",
-        add_help=False,
-        allow_abbrev=False,
-    )
-    training.add_argument("--policy", choices=POLICIES, default="fcnet")
-    chosen, rest = parser.parse_known_args(words, argparse.Namespace())
-    train_command(chosen.policy, rest, f"hrl train --policy {chosen.policy}")
+    for name, (text, _) in COMMANDS.items():
+        commands.add_parser(name, help=text, add_help=False)  # every word is passed on
+    chosen, rest = parser.parse_known_args(words)
+    run_command(chosen.command, rest, f"hrl {chosen.command}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
-from hrl.cli.parser import TrainingParser
+from hrl.cli.parser import Parser, TrainingParser
 from hrl.config.levels import LEVEL_CONFIGS
 from hrl.config.options import options, pick
 from hrl.config.planned import OnPolicyConfig, TeamConfig
@@ -44,6 +44,19 @@ def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
         description += f" --policy is {' or '.join(POLICIES)}, and decides which flags there are."
     example = f"example: %(prog)s {kind.example}"
     return TrainingParser(description, example, False, kind.hierarchical, prog=prog)
+
+
+def command(words: Sequence[str], prog: str) -> None:
+    """`hrl train`. `--policy` decides which flags there are, so it is read first."""
+    parser = Parser(prog=prog, add_help=False, allow_abbrev=False)
+    parser.add_argument("--policy", choices=POLICIES, default="fcnet")
+    chosen, rest = parser.parse_known_args(words)
+    parse_and_train(chosen.policy, rest, f"{prog} --policy {chosen.policy}")
+
+
+def parse_and_train(policy: str, words: Sequence[str], prog: str | None = None) -> None:
+    """Train `policy` as the flags in `words` say."""
+    train(make_parser(policy, prog).read(words, strict=True), POLICIES[policy].base_dir, policy)
 
 
 def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
