@@ -1,6 +1,7 @@
 """One training run, from building the algorithm to telling the user where the results are."""
 
 import shlex
+import sys
 from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.config.training import RunConfig
+from hrl.errors import printable
 
 if TYPE_CHECKING:
     from hrl.policies.policy import Policy
@@ -59,8 +61,19 @@ def run_exp(
             ckpt_path,
         )
     path = algorithm.log_dir
+    if path:
+        _draw_learning_curve(path)
     if path and hp.get("verbose"):
         say(f"The run is in {path}")
-        say(f"  See its curves:  tensorboard --logdir {shlex.quote(str(path))}")
+        say(f"  See its curves:  hrl plot {shlex.quote(str(path))}")
         say(f"  Use its policy:  from hrl import load_policy; load_policy({str(path)!r})")
     return path
+
+
+def _draw_learning_curve(path: Path) -> None:
+    try:
+        from hrl.experiments.plots.learning_curve import save_learning_curve
+
+        save_learning_curve(path)
+    except Exception as error:  # no picture is worth a finished run, or the seeds after it
+        print(f"warning: the learning curve was not drawn: {printable(error)}", file=sys.stderr)

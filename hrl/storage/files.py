@@ -26,14 +26,14 @@ def path_component(name: str) -> str:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn a failure to write at `path` into a message."""
+def writing(path: Path, choice: str = "--log_dir") -> Iterator[None]:
+    """Turn a failure to write at `path` into a message, which suggests another `choice`."""
     try:
         yield
     except OSError as error:
         raise UserError(
             f"cannot write to {path}: {error.strerror or error}; "
-            "mend that, or choose another --log_dir"
+            f"mend that, or choose another {choice}"
         ) from error
 
 
@@ -49,8 +49,11 @@ def replace_file(path: Path, data: bytes) -> None:
     """Give `path` the content `data` in one step."""
     draft = path.with_name(f".{path.name}.partial")
     draft.unlink(missing_ok=True)
-    write_durably(draft, data)
-    draft.replace(path)
+    try:
+        write_durably(draft, data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def json_bytes(data: Any) -> bytes:

@@ -1,0 +1,74 @@
+"""The plotting command, which `run/plot.py` and `hrl plot` share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hrl.cli.parser import Parser
+from hrl.config.plots import EVALUATION, TRAINING
+
+
+def make_parser(prog: str | None) -> Parser:
+    """h-baselines' flags come first."""
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s FOLDER [FOLDER ...] [flags]",
+        description="Draw learning curves over seeds, and tabulate their scores.",
+        epilog="example: %(prog)s runs/td3 runs/sac --names TD3 SAC --table",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, runs, or a CSV file")
+    add("--names", nargs="+", metavar="TEXT", help="a label for each folder")
+    add(
+        "--out",
+        type=Path,
+        default="out.png",
+        metavar="FILE",
+        help="the figure, as .png, .svg or .pdf (default: %(default)s)",
+    )
+    add(
+        "--x",
+        metavar="COLUMN",
+        help=f"total/duration is wall time (default: {TRAINING.x}, or {EVALUATION.x})",
+    )
+    add("--y", metavar="COLUMN", help=f"the score (default: {TRAINING.y}, or {EVALUATION.y})")
+    for axis in "xy":
+        add(f"--{axis}label", metavar="TEXT", help=f"the {axis} axis' label (default: its column)")
+    add("--show", action="store_true", help="also open the figure in a window")
+    add("--use_eval", action="store_true", help="read each eval_N.csv, and write N_<file> for it")
+    add(
+        "--stat",
+        type=str.lower,
+        choices=("mean", "iqm"),
+        default="mean",
+        help="the mean over runs, or their interquartile mean (default: %(default)s)",
+    )
+    add(
+        "--band",
+        type=str.lower,
+        choices=("ci", "std", "none"),
+        default="ci",
+        help="a 95%% bootstrap interval, or one standard deviation (default: %(default)s)",
+    )
+    add("--no_seeds", dest="seeds", action="store_false", help="leave out the single runs' lines")
+    add("--pool", action="store_true", help="average a folder's runs even if their settings differ")
+    add("--csv", type=Path, metavar="FILE", help="write the figure's numbers")
+    add(
+        "--table",
+        nargs="?",
+        type=Path,
+        const=True,
+        default=False,
+        metavar="FILE",
+        help="print the last and best scores, and write them to a .md, .csv or .tex file if named",
+    )
+    add("--threshold", type=float, metavar="X", help="add to the table when runs reach this score")
+    return parser
+
+
+def command(words: Sequence[str], prog: str | None) -> None:
+    """Parse `words` and plot."""
+    args = make_parser(prog).parse_args(words)
+    from hrl.experiments.plots.comparison import Plot  # after `--help`, which must load no NumPy
+
+    Plot(**vars(args)).make()

@@ -1,0 +1,14 @@
+"""The columns that a figure shows unless others are asked for."""
+
+from typing import NamedTuple
+
+
+class DefaultColumns(NamedTuple):
+    """A log's count of steps, and its score."""
+
+    x: str
+    y: str
+
+
+TRAINING = DefaultColumns("total/steps", "rollout/return_history")
+EVALUATION = DefaultColumns("total_step", "average_return")

@@ -1,0 +1,1 @@
+"""Figures and tables of runs: found, grouped, summed up over seeds, and drawn."""

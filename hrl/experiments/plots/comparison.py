@@ -1,0 +1,167 @@
+"""A comparison of runs, from folders to files. Nothing is written until all has been read."""
+
+import math
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from hrl.algorithms.display import say
+from hrl.config.plots import EVALUATION, TRAINING
+from hrl.errors import UserError, printable
+from hrl.experiments.plots import drawing, tables
+from hrl.experiments.plots.curves import name_missing_seeds, read_curves
+from hrl.experiments.plots.grouping import Group, differences, group_runs
+from hrl.experiments.plots.runs import NothingLoggedError
+from hrl.experiments.plots.statistics import Summary
+from hrl.storage.files import replace_file, writing
+
+MAX_EVALUATIONS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    """What `hrl plot` was asked for. Its flags describe the fields."""
+
+    folders: Sequence[Path]
+    names: Sequence[str] | None
+    pool: bool
+    use_eval: bool
+    x: str | None
+    y: str | None
+    xlabel: str | None
+    ylabel: str | None
+    stat: str
+    band: str
+    seeds: bool
+    out: Path
+    csv: Path | None
+    table: Path | bool  # True prints it only
+    threshold: float | None
+    show: bool
+
+    @property
+    def summary(self) -> Summary:
+        """How each curve's runs are summed up."""
+        return Summary(self.stat, self.band)
+
+    def make(self) -> None:
+        """Read the runs, write the files, and say what was found."""
+        self._check()
+        groups = group_runs(self.folders, self.names, self.pool, _warn)
+        charts = self._charts(groups)
+        name_missing_seeds(groups, _warn)
+        files: dict[Path, bytes] = {}
+        tasks = groupby(groups, key=lambda group: group.task)
+        report = [line for task, some in tasks for line in _differences(task, list(some))]
+        for log, chart in charts.items():
+            made, lines = self._outputs(chart)
+            prefix = "" if log is None else f"{log}_"
+            files |= {path.with_name(prefix + path.name): data for path, data in made.items()}
+            report += lines
+        _write(files, {run.path.resolve() for group in groups for run in group.runs})
+        for line in [*report, *(f"Wrote {path}" for path in files)]:
+            say(line)
+        if self.show and not drawing.show(list(charts.values())):
+            _warn("there is no display for --show; open the file instead")
+
+    def _check(self) -> None:
+        if self.names and len(self.names) != len(self.folders):
+            raise UserError(
+                f"--names has {len(self.names)} for {len(self.folders)} folders; give one name "
+                "for each, in quotes if it has spaces"
+            )
+        if self.threshold is not None and not self.table:
+            raise UserError("--threshold adds a column to the table; add --table")
+        if self.threshold is not None and not math.isfinite(self.threshold):
+            raise UserError(f"--threshold is {self.threshold}; give a finite score")
+        for flag, path, endings in (
+            ("--out", self.out, (".png", ".svg", ".pdf")),
+            ("--csv", self.csv, (".csv",)),
+            ("--table", self.table, tuple(tables.FORMATS)),
+        ):
+            if isinstance(path, Path) and path.suffix.lower() not in endings:
+                raise UserError(f"{flag} is {path}; name a file ending in {' or '.join(endings)}")
+        if self.csv and isinstance(self.table, Path) and self.csv.resolve() == self.table.resolve():
+            raise UserError(f"--csv and --table are both {self.csv}; give each its own file")
+
+    def _charts(self, groups: Sequence[Group]) -> dict[int | None, drawing.Chart]:
+        """One for training, under the key None, or one for each evaluation environment."""
+        defaults = EVALUATION if self.use_eval else TRAINING
+        x, y = self.x or defaults.x, self.y or defaults.y
+        charts, failures = {}, []
+        for log in _evaluations(groups) if self.use_eval else [None]:
+            try:
+                curves = read_curves(groups, log, x, y, self.summary, _warn)
+            except NothingLoggedError as error:
+                failures.append(error)
+                continue
+            caption = [] if log is None else [f"eval_{log}"]
+            caption += [str(self.summary)] if any(len(c.series) > 1 for c in curves) else []
+            charts[log] = drawing.Chart(
+                curves,
+                list(dict.fromkeys(group.label for group in groups)),
+                x if self.xlabel is None else self.xlabel,
+                y if self.ylabel is None else self.ylabel,
+                ": ".join(caption),
+                self.seeds,
+            )
+        if not charts:
+            raise failures[0]
+        for failure in failures:
+            _warn(str(failure))
+        return charts
+
+    def _outputs(self, chart: drawing.Chart) -> tuple[dict[Path, bytes], list[str]]:
+        """A chart's files, and the lines to print about it."""
+        with warnings.catch_warnings(record=True) as caught:
+            files = {self.out: drawing.comparison(chart, self.out.suffix[1:].lower())}
+        if caught:  # most often one for each letter that the font lacks
+            _warn(f"matplotlib says: {caught[0].message}")
+        if self.csv:
+            files[self.csv] = tables.points(chart.curves, chart.xlabel, chart.ylabel).encode()
+        if not self.table:
+            return files, []
+        rows = [tables.scores(curve, self.summary, self.threshold) for curve in chart.curves]
+        if isinstance(self.table, Path):
+            files[self.table] = tables.FORMATS[self.table.suffix.lower()](rows).encode()
+        heading = f"{chart.ylabel} against {chart.xlabel}, {chart.caption}".removesuffix(", ")
+        return files, [heading, "", *tables.markdown(rows).splitlines(), ""]
+
+
+def _evaluations(groups: Sequence[Group]) -> Sequence[int | None]:
+    numbers = sorted({n for group in groups for run in group.runs for n in run.evaluations()})
+    if len(numbers) > MAX_EVALUATIONS:
+        raise UserError(f"the runs have over {MAX_EVALUATIONS} eval_N.csv files; move some away")
+    if not numbers and all(run.path.is_dir() for group in groups for run in group.runs):
+        raise UserError("no run has an eval_N.csv; train with --evaluate, or drop --use_eval")
+    return numbers or [0]
+
+
+def _differences(task: str, groups: Sequence[Group]) -> list[str]:
+    rows: list[tables.Row] = [
+        {"": name, **{group.label: text[:60] for group, text in zip(groups, values, strict=True)}}
+        for name, values in differences(groups)
+    ]
+    curves = f"The curves of {task}" if task else "The curves"
+    if rows:
+        return [f"{curves} differ in these settings:", "", *tables.markdown(rows).splitlines(), ""]
+    return [f"{curves} differ in no recorded setting."] if len(groups) > 1 else []
+
+
+def _write(files: dict[Path, bytes], inputs: set[Path]) -> None:
+    for path in files:
+        is_log = re.fullmatch(r"(train|eval_\d+)\.csv", path.name.lower()) and path.exists()
+        if is_log or path.resolve() in inputs:
+            raise UserError(f"{path} is a run's log; write to another file")
+    for path, data in files.items():
+        with writing(path, "file"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, data)
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)

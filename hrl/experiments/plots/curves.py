@@ -1,0 +1,84 @@
+"""From groups of runs to curves. A run that is short, repeated or left out is named."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hrl.config.plots import EVALUATION, TRAINING
+from hrl.errors import UserError
+from hrl.experiments.plots.grouping import Group
+from hrl.experiments.plots.runs import NothingLoggedError, Series, Warn, read_series
+from hrl.experiments.plots.statistics import Estimate, Summary
+
+MAX_POINTS = 2000  # of a summary, since each point is bootstrapped
+
+
+class Curve(NamedTuple):
+    """Runs, and their summary at the points `x` that all of them cover."""
+
+    group: Group
+    series: list[Series]
+    x: np.ndarray
+    estimate: Estimate
+
+
+def read_curves(
+    groups: Sequence[Group], evaluation: int | None, x: str, y: str, summary: Summary, warn: Warn
+) -> list[Curve]:
+    """A curve for each group that has logged `y`, in training or in one `evaluation`."""
+    curves, absent = [], []
+    for group in groups:
+        series = []
+        for run in group.runs:
+            try:
+                series.append(read_series(run, evaluation, x, y, warn))
+            except NothingLoggedError as reason:
+                absent.append(str(reason))
+        if series:
+            _name_odd_runs(series, x, warn)
+            curves.append(make_curve(group, series, summary))
+    if not curves:
+        raise NothingLoggedError(f"no run has anything to plot: {absent[0]}")
+    for text in absent:
+        warn(f"{text}, and is left out")
+    return curves
+
+
+def make_curve(group: Group, series: list[Series], summary: Summary) -> Curve:
+    """Interpolate the runs onto the finest one's points, within the range that all cover."""
+    latest, shortest = max(series, key=lambda s: s.x[0]), min(series, key=lambda s: s.x[-1])
+    start, end = latest.x[0], shortest.x[-1]
+    if start > end:
+        raise UserError(
+            f"{shortest.run.path} ends at {end:.10g}, before {latest.run.path} begins at "
+            f"{start:.10g}, so they cannot be averaged; move one out of the folder"
+        )
+    finest = max((s.x[(start <= s.x) & (s.x <= end)] for s in series), key=len)
+    x = np.union1d(finest[:: len(finest) // MAX_POINTS + 1], [start, end])
+    return Curve(group, series, x, summary(np.stack([np.interp(x, s.x, s.y) for s in series])))
+
+
+def _name_odd_runs(series: Sequence[Series], x: str, warn: Warn) -> None:
+    ends = [one.x[-1].item() for one in series]
+    in_steps = x.casefold() in (TRAINING.x, EVALUATION.x)
+    seeds: dict[int, Path] = {}
+    for (run, _, _), end in zip(series, ends, strict=True):
+        planned = run.record.get("total_steps")
+        # No two runs end at one wall time, so there only the first to end is news.
+        if end < max(ends) and (in_steps or end == min(ends)):
+            warn(f"{run.path} ends at {x} {end:.10g} of {max(ends):.10g}, and cuts its curve short")
+        elif in_steps and isinstance(planned, int) and end < planned:
+            warn(f"{run.path} is unfinished, at step {end:.10g} of {planned}")
+        if run.seed is not None and seeds.setdefault(run.seed, run.path) != run.path:
+            warn(f"{run.path} repeats seed {run.seed} of {seeds[run.seed]}, yet counts as a run")
+
+
+def name_missing_seeds(groups: Sequence[Group], warn: Warn) -> None:
+    """Name each group that has only a part of another group's seeds."""
+    seeds = [{run.seed for run in group.runs if run.seed is not None} for group in groups]
+    for group, own in zip(groups, seeds, strict=True):
+        if own and (missing := max((other - own for other in seeds if own <= other), key=len)):
+            name = f"{group.task} {group.label}".strip()
+            warn(f"{name} has no run of seed {', '.join(map(str, sorted(missing)))}")

@@ -1,0 +1,143 @@
+"""Figures of curves. Only `show` uses pyplot, so a user's backend and figures stay as they are."""
+
+import io
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from hrl.errors import printable
+from hrl.experiments.plots.curves import Curve
+
+_STYLE: Any = {
+    "text.parse_math": False,  # labels stay text
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse matplotlib's default, Type 3
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hrl",
+}
+_UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_DASHES = ("-", "--", ":", "-.")  # each with ten colours
+
+
+class Chart(NamedTuple):
+    """Curves to draw. `order` has every label that may appear, and so fixes the colours."""
+
+    curves: Sequence[Curve]
+    order: Sequence[str]
+    xlabel: str
+    ylabel: str
+    caption: str = ""
+    seeds: bool = False
+
+
+@matplotlib.rc_context(_STYLE)
+def comparison(chart: Chart, file_format: str) -> bytes:
+    """The file of a figure with a panel for each task. The same chart gives the same bytes."""
+    figure = Figure(layout="constrained")
+    _draw_comparison(figure, chart)
+    return _encode(figure, file_format, dpi=200, bbox_inches="tight")
+
+
+@matplotlib.rc_context(_STYLE)
+def show(charts: Sequence[Chart]) -> bool:
+    """Open a window for each chart and wait until all are closed. False if there is no display."""
+    from matplotlib import pyplot
+
+    if pyplot.get_backend().lower() == "agg":
+        return False
+    for chart in charts:
+        _draw_comparison(pyplot.figure(layout="constrained"), chart)
+    pyplot.show()
+    return True
+
+
+@matplotlib.rc_context(_STYLE)
+def overview(title: str, charts: Sequence[Chart]) -> bytes:
+    """A PNG of charts side by side. All is placed by hand, since fitting it is the slow part."""
+    width = 5 * len(charts)
+    figure = Figure((width, 3.6))
+    margins = {"left": 0.9 / width, "right": 1 - 0.2 / width, "bottom": 0.14, "wspace": 0.25}
+    row = figure.subplots(1, len(charts), squeeze=False, gridspec_kw=margins)[0]
+    for axes, chart in zip(row, charts, strict=True):
+        lines = _draw(axes, chart)
+        axes.locator_params(nbins=5, min_n_ticks=4)
+        axes.set_title("", y=1)
+        axes.xaxis.set_label_coords(0.5, -0.11)
+        axes.yaxis.set_label_coords(-0.16, 0.5)
+        if len(lines) > 1:
+            axes.legend(lines.values(), lines, fontsize="small")
+        if not lines:
+            axes.set(xticks=[], yticks=[])
+            axes.text(0.5, 0.5, "no episode has ended", ha="center")
+    figure.suptitle(_text(title, 50 * len(charts), lines=1))
+    return _encode(figure, "png", dpi=100, pil_kwargs={"compress_level": 1})
+
+
+def _draw_comparison(figure: Figure, chart: Chart) -> None:
+    tasks = list(dict.fromkeys(curve.group.task for curve in chart.curves))
+    columns = len(tasks) if len(tasks) < 4 else math.ceil(math.sqrt(len(tasks)))
+    rows = math.ceil(len(tasks) / columns)
+    lines: dict[str, Line2D] = {}
+    for place, task in enumerate(tasks, start=1):
+        axes = figure.add_subplot(rows, columns, place, title=_text(task, 40))
+        lines |= _draw(
+            axes, chart._replace(curves=[c for c in chart.curves if c.group.task == task])
+        )
+    width = 2 + 4.4 * columns
+    labels = [f"{_text(label, 70)} (n={_run_counts(chart, label)})" for label in lines]
+    across = max(1, int(11 * width) // (max(map(len, labels)) + 6))  # 11 letters to the inch
+    legend_lines = sum(label.count("\n") + 1 for label in labels) / across
+    figure.set_size_inches(width, 0.4 + 3.6 * rows + 0.22 * math.ceil(legend_lines))
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=across)
+    figure.suptitle(chart.caption, x=0.99, ha="right", fontsize="small", color="0.4")
+
+
+def _run_counts(chart: Chart, label: str) -> str:
+    counts = {len(curve.series) for curve in chart.curves if curve.group.label == label}
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
+def _draw(axes: Axes, chart: Chart) -> dict[str, Line2D]:
+    lines = {}
+    for (label, _, _), series, x, (centre, low, high) in chart.curves:
+        dashes, colour = divmod(chart.order.index(label), 10)
+        style: Mapping[str, Any] = {"color": f"C{colour}", "linestyle": _DASHES[dashes % 4]}
+        if len(series) > 1:
+            if len(x) > 1:
+                axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            else:
+                axes.vlines(x, low, high, color=style["color"], alpha=0.3, linewidth=6)
+            for run in series if chart.seeds else ():
+                dot = "." if len(run.x) == 1 else ""
+                axes.plot(run.x, run.y, marker=dot, linewidth=0.6, alpha=0.4, **style)
+        dot = "o" if len(x) == 1 else ""
+        (lines[label],) = axes.plot(x, centre, marker=dot, linewidth=1.8, zorder=3, **style)
+    axes.set(xlabel=_text(chart.xlabel, 70), ylabel=_text(chart.ylabel, 45))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    if axes.get_xlim()[1] >= 10_000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return lines
+
+
+def _text(text: str, width: int, lines: int = 3) -> str:
+    return textwrap.fill(printable(text), width, max_lines=lines, placeholder="...")
+
+
+def _encode(figure: Figure, file_format: str, **options: Any) -> bytes:
+    data = io.BytesIO()
+    figure.savefig(data, format=file_format, metadata=_UNDATED.get(file_format), **options)
+    return data.getvalue()

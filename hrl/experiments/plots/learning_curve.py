@@ -1,0 +1,40 @@
+"""The picture that a run leaves of itself."""
+
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+from hrl.config.plots import EVALUATION, TRAINING
+from hrl.experiments.plots.curves import Curve, make_curve
+from hrl.experiments.plots.drawing import Chart, overview
+from hrl.experiments.plots.grouping import Group
+from hrl.experiments.plots.runs import NothingLoggedError, Run, read_run, read_series
+from hrl.experiments.plots.statistics import Summary
+from hrl.storage.files import replace_file
+
+
+def save_learning_curve(folder: Path) -> None:
+    """Draw the return in training, and each evaluation's return and success, into `folder`."""
+    run = read_run(folder)
+    evaluations = run.evaluations()
+    panels = {"return of the last 100 episodes": _curves(run, [None], *TRAINING)}
+    if returns := _curves(run, [*evaluations], *EVALUATION):
+        panels["return in evaluation"] = returns
+    successes = _curves(run, [*evaluations], EVALUATION.x, "success_rate")
+    if any(curve.estimate.centre.any() for curve in successes):  # 0 may mean "not reported"
+        panels["success rate in evaluation"] = successes
+    charts = [Chart(c, [one.group.label for one in c], "steps", name) for name, c in panels.items()]
+    title = "{env_name}, {algorithm}, seed {seed}".format_map(run.record)
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        replace_file(folder / "learning_curve.png", overview(title, charts))
+
+
+def _curves(run: Run, logs: list[int | None], x: str, y: str) -> list[Curve]:
+    curves = []
+    for log in logs:
+        with suppress(NothingLoggedError):
+            series = read_series(run, log, x, y, warn=lambda _: None)
+            curves.append(
+                make_curve(Group(run.log(log).stem, [run]), [series], Summary("mean", "none"))
+            )
+    return curves

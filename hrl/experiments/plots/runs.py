@@ -1,0 +1,161 @@
+"""Finding runs in folders, and reading one column of a run's log against another."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hrl.config.plots import EVALUATION, TRAINING
+from hrl.errors import UserError, did_you_mean
+from hrl.storage.columns import read_columns
+from hrl.storage.reading import read_json
+from hrl.storage.run_directory import RUN_FORMAT_VERSION
+
+MAX_RUNS = 1000
+MAX_FOLDERS = 20_000
+MAX_SETTINGS = 1000
+_LARGEST = 1e100  # squares and axis limits stay finite
+_RECORDS = ("run.json", "hyperparameters.json")  # h-baselines has the second only
+_SECTIONS = ("run", "loop", "policy_kwargs", "model_params")
+
+Warn = Callable[[str], None]
+
+
+class Run(NamedTuple):
+    """A run directory, or a lone CSV file, and what its record says by setting."""
+
+    path: Path
+    record: dict[str, Any]
+
+    @property
+    def seed(self) -> int | None:
+        """None if the record has no whole number for it."""
+        seed = self.record.get("seed")
+        return seed if isinstance(seed, int) else None
+
+    def log(self, evaluation: int | None) -> Path:
+        """Where the log of training, or of one evaluation environment, would be."""
+        if not self.path.is_dir():
+            return self.path
+        return self.path / ("train.csv" if evaluation is None else f"eval_{evaluation}.csv")
+
+    def evaluations(self) -> list[int]:
+        """The numbers of the evaluation environments that have a log."""
+        names = (path.name for path in self.path.glob("eval_*.csv"))
+        return sorted(int(m[1]) for n in names if (m := re.fullmatch(r"eval_(\d+)\.csv", n)))
+
+
+class Series(NamedTuple):
+    """The points of one run. `x` increases, and every value is finite."""
+
+    run: Run
+    x: np.ndarray
+    y: np.ndarray
+
+
+class NothingLoggedError(UserError):
+    """A run is sound, but has no points to give."""
+
+
+def find_runs(folder: Path, warn: Warn) -> list[Run]:
+    """The runs at or below `folder`, at any depth."""
+    try:
+        folder.stat()
+        if folder.is_file():
+            return [Run(folder, {})] if folder.suffix.lower() == ".csv" else []
+        return [read_run(path) for path in _run_directories(folder, warn)]
+    except OSError as error:
+        raise UserError(
+            f"cannot read {error.filename}: {error.strerror}; name a run, or a folder of runs"
+        ) from error
+
+
+def _run_directories(folder: Path, warn: Warn) -> Iterator[Path]:
+    waiting, seen, runs = [folder], set(), set()
+    while waiting:
+        path = waiting.pop()
+        if path.resolve() in seen:  # links may repeat a run, or lead in a circle
+            continue
+        seen.add(path.resolve())
+        below = [p for p in path.iterdir() if p.is_dir() and _may_hold_runs(p.name)]
+        if any((path / name).exists() for name in (*_RECORDS, "train.csv", "eval_0.csv")):
+            runs.add(path)
+            yield path
+        elif not below and path != folder and runs.isdisjoint(path.parents):
+            warn(f"{path} holds no run")
+        if len(runs) > MAX_RUNS or len(seen) > MAX_FOLDERS:
+            raise UserError(
+                f"{folder} holds over {MAX_RUNS} runs or {MAX_FOLDERS} folders; "
+                "name folders inside it"
+            )
+        waiting += sorted(below, key=_natural, reverse=True)
+
+
+def _may_hold_runs(name: str) -> bool:
+    return not name.startswith(".") and name not in ("checkpoints", "tb_log")
+
+
+def _natural(path: Path) -> list[str | float]:
+    """Puts seed-2 before seed-10, and lr=3e-05 before lr=0.001."""
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", path.name)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def read_run(folder: Path) -> Run:
+    """The run in `folder`. One without a record has no known settings."""
+    path = next((folder / name for name in _RECORDS if (folder / name).exists()), None)
+    record = read_json(path) if path else {}
+    version = record.pop("format_version", RUN_FORMAT_VERSION)
+    if version not in range(1, RUN_FORMAT_VERSION + 1):
+        raise UserError(
+            f"{path} has format version {version!r} and this hrl reads up to version "
+            f"{RUN_FORMAT_VERSION}; upgrade hrl"
+        )
+    for name in _SECTIONS:
+        section = record.pop(name, {})
+        if not isinstance(section, dict):
+            raise UserError(f"{name} in {path} must be a JSON object, in braces")
+        record |= section
+    if len(record) > MAX_SETTINGS:
+        raise UserError(f"{path} has over {MAX_SETTINGS} settings; is it a run's record?")
+    return Run(folder, record)
+
+
+def read_series(run: Run, evaluation: int | None, x: str, y: str, warn: Warn) -> Series:
+    """Column `y` against `x`. An `x` that an evaluation lacks is looked up in `train.csv`."""
+    path, steps = run.log(evaluation), (TRAINING if evaluation is None else EVALUATION).x
+    if not path.exists():
+        raise NothingLoggedError(f"{run.path} has no {path.name}")
+    if evaluation is None and path.match("eval_*.csv"):
+        raise UserError(f"{path} is the log of an evaluation; add --use_eval")
+    header, lines, found = read_columns(path, dict.fromkeys([x, y, steps]))
+    if not lines:
+        raise NothingLoggedError(f"{path} has no rows")
+    columns = {name: np.array(values) for name, values in found.items()}
+    if x not in columns and evaluation is not None and steps in columns and run.path.is_dir():
+        training = read_series(run, None, TRAINING.x, x, warn)
+        columns[x] = np.interp(columns[steps], training.x, training.y, np.nan, np.nan)
+    for name in (x, y):
+        if name not in columns:
+            hint = did_you_mean(name, header[:1000]) or f" (it has {', '.join(header)[:500]})"
+            raise NothingLoggedError(f"{path} has no column {name}{hint}")
+
+    usable = (abs(columns[x]) < _LARGEST) & (abs(columns[y]) < _LARGEST)
+    if (lost := ~usable & ~np.isnan(columns[y])).any():
+        warn(
+            f"{path} has a missing {x} or an infinite value from line {lines[lost.argmax()]} on; "
+            f"rows left out: {lost.sum()}"
+        )
+    if not usable.any():
+        raise NothingLoggedError(f"{path} has no value of {y} yet")
+    xs, ys = columns[x][usable], columns[y][usable]
+    if (falls := np.diff(xs) < 0).any():
+        line = np.array(lines)[usable][falls.argmax() + 1]
+        raise UserError(
+            f"{x} goes down on line {line} of {path}; keep one run in a file, in its own order, "
+            "and give --x a column that grows"
+        )
+    last_of_ties = np.append(np.diff(xs) > 0, True)
+    return Series(run, xs[last_of_ties], ys[last_of_ties])
