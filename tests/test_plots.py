@@ -121,6 +121,12 @@ def test_a_sweep_gets_a_panel_for_each_task_and_a_curve_for_each_setting(capsys)
     assert err == "warning: B lr=0.001 has no run of seed 2\n"
 
 
+def test_a_run_of_no_known_task_gets_a_panel_of_its_own():
+    write_run("a/1", [1], env_name="A")
+    write_run("a/2", [2], env_name="")
+    assert [row["last"] for row in table("a")] == [1, 2]
+
+
 def test_settings_that_share_a_folder_are_averaged_only_on_request(capsys):
     write_run("a/monday", [1], seed=1, verbose=0, policy_kwargs={"tau": 1})
     write_run("a/tuesday", [3], seed=2, verbose=2, policy_kwargs={"tau": 1.0})
@@ -138,7 +144,7 @@ def test_many_folders_with_one_name_are_all_drawn():
 
 def test_every_odd_run_is_named(capsys):
     write_run("a/whole", [1, 2, 3], seed=1)
-    write_run("a/twin", [1, 2, 3], seed=1)
+    write_run("a/twin", [1, 2, 3], seed=1.0)
     write_run("a/short", [1, 2], seed=2)
     write_run("a/silent", ["nan"], seed=3)
     write_run("a/young", [], seed=4)

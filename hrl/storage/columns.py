@@ -114,6 +114,6 @@ def _number(cell: str, mark: str | None, where: str) -> float:
         with suppress(ValueError):
             return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     raise UserError(
-        f"{where} is {cell[:40]!r}, which is not clearly a number; write it without units or "
-        "thousands separators, or leave it empty"
+        f"{where} is {cell[:40]!r}, which is not clearly a number; use no units, no "
+        "thousands separators, and one decimal mark in the whole file"
     )

@@ -65,19 +65,19 @@ def _name_odd_runs(series: Sequence[Series], x: str, warn: Warn) -> None:
     in_steps = x.casefold() in (TRAINING.x, EVALUATION.x)
     seeds: dict[int, Path] = {}
     for (run, _, _), end in zip(series, ends, strict=True):
-        planned = run.record.get("total_steps")
+        seed, planned = run.whole("seed"), run.whole("total_steps")
         # No two runs end at one wall time, so there only the first to end is news.
         if end < max(ends) and (in_steps or end == min(ends)):
             warn(f"{run.path} ends at {x} {end:.10g} of {max(ends):.10g}, and cuts its curve short")
-        elif in_steps and isinstance(planned, int) and end < planned:
+        elif in_steps and planned and end < planned:
             warn(f"{run.path} is unfinished, at step {end:.10g} of {planned}")
-        if run.seed is not None and seeds.setdefault(run.seed, run.path) != run.path:
-            warn(f"{run.path} repeats seed {run.seed} of {seeds[run.seed]}, yet counts as a run")
+        if seed is not None and seeds.setdefault(seed, run.path) != run.path:
+            warn(f"{run.path} repeats seed {seed} of {seeds[seed]}, yet counts as a run")
 
 
 def name_missing_seeds(groups: Sequence[Group], warn: Warn) -> None:
     """Name each group that has only a part of another group's seeds."""
-    seeds = [{run.seed for run in group.runs if run.seed is not None} for group in groups]
+    seeds = [{s for run in g.runs if (s := run.whole("seed")) is not None} for g in groups]
     for group, own in zip(groups, seeds, strict=True):
         if own and (missing := max((other - own for other in seeds if own <= other), key=len)):
             name = f"{group.task} {group.label}".strip()

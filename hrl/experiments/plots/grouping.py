@@ -48,7 +48,7 @@ def _text(value: Any) -> str:
 
 
 def _task(run: Run) -> str:
-    return _text(run.record.get("env_name", _UNRECORDED))
+    return _text(run.record.get("env_name") or _UNRECORDED)
 
 
 def group_runs(

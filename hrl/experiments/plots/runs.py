@@ -29,11 +29,10 @@ class Run(NamedTuple):
     path: Path
     record: dict[str, Any]
 
-    @property
-    def seed(self) -> int | None:
-        """None if the record has no whole number for it."""
-        seed = self.record.get("seed")
-        return seed if isinstance(seed, int) else None
+    def whole(self, name: str) -> int | None:
+        """A setting that is a whole number, also if it was saved as 3.0 or "3"."""
+        digits = re.fullmatch(r"(\d{1,30})(\.0)?", str(self.record.get(name)))
+        return int(digits[1]) if digits else None
 
     def log(self, evaluation: int | None) -> Path:
         """Where the log of training, or of one evaluation environment, would be."""
