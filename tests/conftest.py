@@ -21,3 +21,11 @@ def in_temporary_directory(tmp_path, monkeypatch):
     """No test may touch the checkout, where users keep their `data/`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def temporary_cache(tmp_path_factory):
+    """Generated roads stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HRL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

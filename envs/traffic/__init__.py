@@ -1,0 +1,1 @@
+"""Traffic on SUMO. Importing this package loads neither SUMO nor PettingZoo."""

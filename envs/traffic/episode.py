@@ -1,0 +1,230 @@
+"""A scenario played on a simulator: who is an agent, what it sees and earns, and when it ends."""
+
+import warnings
+from collections import Counter
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+
+from hrl.envs.traffic.figures import Tally, Totals
+from hrl.envs.traffic.history import History
+from hrl.envs.traffic.road import Orders
+from hrl.envs.traffic.scenario import BaseScenario
+from hrl.envs.traffic.simulator import SimulatorDied
+from hrl.envs.traffic.snapshot import Traffic, Vehicles
+from hrl.errors import UserError
+
+_PATIENCE = 3600.0  # seconds of traffic in which a team's first agent must appear
+
+
+def seeded(seed: int) -> tuple[np.random.Generator, int]:
+    """An episode's generator, which chooses its road, and the seed of its simulation."""
+    rng = np.random.default_rng(seed)
+    return rng, int(rng.integers(2**31))
+
+
+def within(observations: Any, scenario: BaseScenario) -> np.ndarray:
+    """Frames as float32, clipped to the scenario's space."""
+    space = scenario.observation_space
+    return np.minimum(np.maximum(observations, space.low, dtype=np.float32), space.high)
+
+
+class Episode:
+    """Serves one environment, one episode after another.
+
+    Attributes:
+        seats: the slot of each vehicle (or signal) that is an agent, in order of seating.
+        observations: theirs, in the same order.
+        seen: the observation of every automated vehicle on an open road.
+    """
+
+    def __init__(self, scenario: BaseScenario) -> None:
+        self.scenario, self.simulator = scenario, scenario.new_simulator()
+        self.over, self.crashed = True, False
+        self._roster = scenario.roster()
+        self._traffic: Traffic | None = None
+        self.seats: dict[str, int] = {}
+        self._agents: np.ndarray = np.zeros(0, int)
+        self._half: Totals | None = None
+
+    @property
+    def traffic(self) -> Traffic:
+        """The latest snapshot."""
+        if self._traffic is None:
+            raise ResetNeeded("call reset first")
+        return self._traffic
+
+    def reset(self, seed: int) -> None:
+        """Begin an episode. A team's begins when it has an agent."""
+        self.over = True
+        try:
+            self._begin(seed)
+        except SimulatorDied as death:
+            warnings.warn(f"{death}; starting another", RuntimeWarning, stacklevel=2)
+            try:
+                self._begin(seed)
+            except SimulatorDied as again:
+                raise UserError(
+                    f"{again} too; check the road's files and the free memory"
+                ) from None
+        self.over, self.crashed = False, False
+
+    def step(self, actions: Any) -> float | dict[str, float]:
+        """Apply the seated agents' actions. Returns the reward of all, or of each by its id."""
+        if self.over:
+            raise ResetNeeded("the episode has ended; call reset")
+        scenario, ids = self.scenario, list(self.seats)
+        chosen = None if scenario.controller else scenario.read_actions(actions, len(ids))
+        orders = scenario.orders(self.traffic, self._agents, chosen)
+        self.over = True  # and stays so if the simulator fails
+        try:
+            self._traffic = traffic = self.simulator.step(orders)
+        except SimulatorDied as death:
+            message = f"{death}; the episode is cut short, and the next one starts another"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return 0.0
+
+        self._steps += 1
+        self._tally.add(traffic)
+        if self._steps == self._horizon // 2:
+            self._half = self._tally.totals()
+        self.crashed = scenario.crashed(traffic)
+        self.over = self.crashed or self._steps >= self._horizon
+        reward = 0.0 if self.crashed else self._reward(ids, chosen)
+        self._look()
+        return reward
+
+    def state(self, by_slot: bool) -> np.ndarray:
+        """The agents' observations side by side: each in its slot, or else closed up."""
+        traffic, blocks = self.traffic, self.observations
+        if not self._roster:
+            blocks = np.zeros((self.scenario.capacity, blocks.shape[1]), np.float32)
+            blocks[list(self.seats.values()) if by_slot else slice(len(self.seats))] = (
+                self.observations
+            )
+        return np.array(self.scenario.state(traffic, blocks), np.float32)
+
+    def name(self, vehicle: str) -> str:
+        """The agent in a vehicle. A name may not return, so a second turn gets a new one."""
+        turn = self._turns[vehicle]
+        return vehicle if turn < 2 else f"{vehicle} ({turn})"
+
+    def report(self) -> dict[str, float]:
+        """The traffic figures so far."""
+        return self.scenario.report(self._tally.totals(), self._half, self.traffic)
+
+    def vehicles(self) -> Vehicles:
+        """Copies of the vehicles' ids, positions, speeds and kinds."""
+        now = self.traffic
+        return Vehicles(tuple(now.ids), now.position.copy(), now.speed.copy(), now.automated.copy())
+
+    def close(self) -> None:
+        """End the episode, and free the simulator."""
+        self.over = True
+        self.simulator.close()
+
+    def _begin(self, seed: int) -> None:
+        scenario, (rng, simulation_seed) = self.scenario, seeded(seed)
+        road = scenario.road(rng, lambda cold: self.simulator.start(cold, 0))
+        self._traffic = self.simulator.start(road, simulation_seed)
+        assert scenario.horizon
+        self._steps, self._horizon = 0, scenario.horizon
+        self._tally = Tally(road.dt, scenario.lap)
+        self._half = None if self._horizon > 1 else self._tally.totals()
+
+        roster = self._roster or {}
+        self.seats = {name: slot for slot, name in enumerate(roster)}
+        self.seen: dict[str, np.ndarray] = {}
+        self._agents = np.array(list(roster.values()), int)
+        self._turns: Counter[str] = Counter()
+        self._rows: dict[str, int] = {}  # of the history
+        self._history = None
+        if scenario.memory[0] > 1:
+            size = scenario.observation_space.shape[0]
+            self._history = History(len(roster), size, *scenario.memory)
+        self._look()
+
+        patience = round(_PATIENCE / (road.dt * road.substeps))
+        while scenario.team and not self.seats:
+            if (patience := patience - 1) < 0:
+                raise UserError(
+                    f"no automated vehicle came under control within {_PATIENCE:.0f} s of the "
+                    "warm-up's end; check the options share, vehicle_type, edges and warm_up"
+                )
+            self._traffic = self.simulator.step(Orders())
+            self._look()
+
+    def _reward(self, ids: list[str], actions: np.ndarray | None) -> float | dict[str, float]:
+        scenario, traffic, agents = self.scenario, self.traffic, self._agents
+        if not self._roster:
+            here = [name in traffic.index for name in ids]
+            ids = [name for name in ids if name in traffic.index]
+            agents = np.array([traffic.index[name] for name in ids], int)
+            actions = None if actions is None else actions[here]
+        if actions is None:
+            actions = scenario.imitated(traffic, agents)
+        reward = np.asarray(scenario.reward(traffic, agents, actions), float)
+        if reward.shape not in ((), agents.shape):
+            raise UserError(
+                f"reward returned shape {reward.shape} for {len(agents)} agents; "
+                "return one number, or one for each"
+            )
+        return dict(zip(ids, reward.tolist(), strict=True)) if reward.ndim else float(reward)
+
+    def _look(self) -> None:
+        traffic = self.traffic
+        if self._roster:
+            self.observations = self._observe(self._agents)
+            if self._history:
+                self.observations = self._history.push(
+                    np.arange(len(self.seats)), self.observations
+                )
+            return
+        automated = traffic.automated.nonzero()[0]
+        names, frames = [traffic.ids[i] for i in automated.tolist()], self._observe(automated)
+        if self._history:
+            frames = self._history.push(self._history_rows(self._history, names), frames)
+        self.seen = dict(zip(names, frames, strict=True))
+        self._seat()
+        self._agents = np.array([traffic.index[name] for name in self.seats], int)
+        self.observations = frames[np.searchsorted(automated, self._agents)]
+
+    def _observe(self, agents: np.ndarray) -> Any:
+        scenario = self.scenario
+        if not hasattr(scenario, "observation_space"):  # each agent has a space of its own
+            return scenario.observe(self.traffic, agents)
+        shape = (len(agents), *scenario.observation_space.shape)
+        frames = scenario.observe(self.traffic, agents) if len(agents) else np.zeros(shape)
+        if np.shape(frames) != shape:
+            raise UserError(
+                f"observe returned shape {np.shape(frames)}, not {shape}; "
+                "return one row for each agent, as long as observation_space"
+            )
+        return within(frames, scenario)
+
+    def _history_rows(self, history: History, names: list[str]) -> np.ndarray:
+        self._rows = {name: self._rows[name] for name in names if name in self._rows}
+        if new := [name for name in names if name not in self._rows]:
+            rows = _free(self._rows, len(new))
+            history.clear(np.array(rows))
+            self._rows.update(zip(new, rows, strict=True))
+        return np.array([self._rows[name] for name in names], int)
+
+    def _seat(self) -> None:
+        """Free the slots of those that have left, and give them to those that wait."""
+        traffic = self.traffic
+        eligible = [traffic.ids[i] for i in self.scenario.candidates(traffic, self.seats).tolist()]
+        staying = set(eligible)
+        self.seats = {name: slot for name, slot in self.seats.items() if name in staying}
+        room = self.scenario.capacity - len(self.seats)
+        if new := [name for name in eligible if name not in self.seats][:room]:
+            self.seats.update(zip(new, _free(self.seats, len(new)), strict=True))
+            self._turns.update(new)
+
+
+def _free(places: dict[str, int], wanted: int) -> list[int]:
+    """The lowest numbers that nobody holds."""
+    taken = set(places.values())
+    return list(islice((i for i in count() if i not in taken), wanted))

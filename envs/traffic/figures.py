@@ -1,0 +1,92 @@
+"""The figures that every traffic episode reports."""
+
+from collections.abc import Sequence
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from hrl.envs.traffic.snapshot import Sample, Traffic
+
+_MG_PER_LITRE = 742_000  # of petrol
+_MPG_TIMES_LITRES_PER_100_KM = 235.215
+
+
+def fuel_rate(v: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
+    """Milligrams per second of SUMO's petrol car HBEFA3/PC_G_EU4, which coasts without fuel."""
+    burning = (3014 + v * (299.3 * acceleration - 149 + 9.014 * v)) * (1 / 3.6)
+    coasting = np.maximum(-0.0518381 * v, -0.107948 - 0.0129767 * v)
+    return np.maximum(burning, 0) * ((acceleration >= coasting) | (v <= 0.5))
+
+
+def rates(v: np.ndarray, acceleration: np.ndarray) -> tuple[np.ndarray, ...]:
+    """What each vehicle adds per second to the first four of the `Totals`."""
+    return v, fuel_rate(v, acceleration), acceleration * acceleration, np.abs(acceleration)
+
+
+class Totals(NamedTuple):
+    """An episode's integrals over vehicles and time, and its counts."""
+
+    distance: float
+    fuel: float
+    squared_acceleration: float
+    absolute_acceleration: float
+    vehicle_seconds: float
+    lost_seconds: float  # against driving at the limit
+    seconds: float
+    vehicles: int  # all that drove, or waited to
+    passed: float  # arrivals, or laps of a closed road
+    collisions: int
+
+    def report(self) -> dict[str, float]:
+        """The figures, in the units that docs/traffic.md gives."""
+        driven = max(self.vehicle_seconds, 1e-9)
+        fuel = self.fuel / _MG_PER_LITRE / max(self.distance, 1.0) * 100_000
+        return {
+            "speed": self.distance / driven,
+            "outflow": 3600 * self.passed / max(self.seconds, 1e-9),
+            "delay": self.lost_seconds / max(self.vehicles, 1),
+            "collisions": float(self.collisions),
+            "fuel": fuel,
+            "mpg": _MPG_TIMES_LITRES_PER_100_KM / fuel if fuel else 0.0,
+            "rms_accel": sqrt(self.squared_acceleration / driven),
+            "abs_accel": self.absolute_acceleration / driven,
+        }
+
+
+class Tally:
+    """Adds up an episode. Samples are summed in bulk, which keeps a step cheap."""
+
+    def __init__(self, dt: float, lap: float | None) -> None:
+        self.dt, self.lap = dt, lap
+        self._sums = np.zeros(7)
+        self._samples: list[Sample] = []
+        self._present = self._arrived = self._collisions = 0
+
+    def add(self, traffic: Traffic) -> None:
+        """Take in one action's worth of traffic."""
+        self._samples += traffic.samples
+        self._arrived += traffic.arrived
+        self._collisions += len(traffic.collisions)
+        self._present = len(traffic.ids) + traffic.samples[-1].waiting
+        if len(self._samples) >= 128:
+            self._fold()
+
+    def totals(self) -> Totals:
+        """The episode so far."""
+        self._fold()
+        sums = (self._sums * self.dt).tolist()
+        passed = sums[0] / self.lap if self.lap else self._arrived
+        return Totals._make([*sums, self._present + self._arrived, passed, self._collisions])
+
+    def _fold(self) -> None:
+        if self._samples:
+            self._sums += _sum(self._samples)
+            self._samples = []
+
+
+def _sum(samples: Sequence[Sample]) -> list[float]:
+    *columns, waiting = zip(*samples, strict=True)
+    v, acceleration, limit = map(np.concatenate, columns)
+    lost = np.maximum(1 - v / limit, 0).sum() + sum(waiting)
+    return [*(rate.sum() for rate in rates(v, acceleration)), len(v), lost, len(samples)]

@@ -1,0 +1,130 @@
+"""The names of the traffic tasks. Nothing is loaded until an environment is made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from hrl.envs.traffic.options import OPTIONS
+from hrl.errors import UserError, did_you_mean
+
+Options = Mapping[str, Any]
+
+
+class Name(NamedTuple):
+    """A built-in task."""
+
+    team: bool
+    evaluation: Sequence[Options]  # the further options of each evaluation environment
+    description: str
+    scenario: str  # module:class, in `scenarios`
+    settings: Options
+
+
+NAMES: dict[str, Name] = {}
+_PREFIXES = {"sumo:": "own_road:Scenario", "sumo-rl:": "signals:SignalNetwork"}
+
+
+def factory(name: str) -> Callable[..., Any] | None:
+    """What makes the environment `name` from its options, or None if it is no traffic task."""
+    known = name in NAMES or name.removeprefix("multiagent-").startswith(tuple(_PREFIXES))
+    return partial(make, name) if known else None
+
+
+def make(name: str, /, **options: Any) -> Any:
+    """The environment of a traffic name."""
+    if name in NAMES:
+        task = NAMES[name]
+        path, settings, further = task.scenario, {"team": task.team, **task.settings}, []
+    else:
+        prefix, _, source = name.removeprefix("multiagent-").partition(":")
+        path, settings, further = _PREFIXES[f"{prefix}:"], {"source": source}, ["team"]
+    module, _, class_name = path.partition(":")
+    scenario = getattr(import_module(f"hrl.envs.traffic.scenarios.{module}"), class_name)
+    known = sorted([field.name for field in fields(scenario) if field.name in OPTIONS] + further)
+    for key in options:
+        if key not in known:
+            raise UserError(
+                f"{name} has no option {key!r}{did_you_mean(key, known)}; use {', '.join(known)}"
+            )
+    given = {key: value for key, value in options.items() if value is not None}
+    return scenario(**settings | given).make()
+
+
+def register_with_gymnasium() -> None:
+    """Register each single-agent task as `hrl/<name>-v0`. An id cannot hold Flow's colon."""
+    for name, task in NAMES.items():
+        if not task.team and ":" not in name and f"hrl/{name}-v0" not in gymnasium.registry:
+            gymnasium.register(f"hrl/{name}-v0", partial(make, name))
+
+
+def _add(
+    name: str,
+    scenario: str,
+    description: str,
+    evaluation: Sequence[Options] = ({},),
+    **settings: Any,
+) -> None:
+    """Add one of Flow's names, or both forms of one of h-baselines'."""
+    if name.startswith("flow:"):
+        team = name.startswith("flow:multiagent")
+        NAMES[name] = Name(team, evaluation, description, scenario, settings | {"whole_goal": True})
+    else:
+        NAMES[name] = Name(False, evaluation, description, scenario, settings)
+        # Only single agents are evaluated with a reward of their own.
+        shared = [{k: v for k, v in each.items() if k != "speed_reward"} for each in evaluation]
+        NAMES[f"multiagent-{name}"] = Name(True, shared, description, scenario, settings)
+
+
+_LENGTHS = [{"length": length} for length in (230, 260, 290)]
+_ON_SUMO = {"simulator": "sumo"}
+_BY_SPEED = [{"speed_reward": True}]
+
+_SMALL_RINGS: dict[str, Options] = {"ring_small": {"min_gap": 0.0}, "ring0": {"horizon": 7500}}
+for _name, _own in _SMALL_RINGS.items():
+    _about = "22 vehicles on a ring of 220 to 270 m, 1 automated"
+    _add(_name, "rings:SmallRing", _about, _LENGTHS, **_own)
+    _on_sumo = [length | _ON_SUMO for length in _LENGTHS]
+    _add(
+        f"{_name}-fast", "rings:SmallRing", f"{_name} in NumPy", _on_sumo, simulator="numpy", **_own
+    )
+_add("ring-v0", "rings:FrameRing", "22 vehicles on a ring of 250 to 360 m, 1 automated", _BY_SPEED)
+for _k in range(1, 6):
+    _about = f"{22 * _k} vehicles on a ring in NumPy, {_k} automated"
+    _add(f"ring-v{_k - 1}-fast", "rings:FastRing", _about, [_ON_SUMO], scale=_k, automated=_k)
+
+for _i, _k in enumerate([1, 7, 14]):
+    _about = f"14 vehicles on a figure eight, {_k} automated"
+    _add(f"figureeight{_i}", "figure_eight:FigureEight", _about, automated=_k)
+
+for _i, (_share, _slots) in enumerate([(0.1, 5), (0.25, 13), (0.33, 17)]):
+    for _name in (f"merge-v{_i}", f"merge{_i}"):
+        _about = f"a ramp joins a one-lane road, {_share:.0%} automated"
+        _add(_name, "merge:Merge", _about, share=_share, slots=_slots)
+
+_add("flow:singleagent_ring", "rings:SmallRing", "the small ring, 1 automated", horizon=3000)
+_add(
+    "flow:multiagent_ring",
+    "rings:SmallRing",
+    "the small ring, 2 automated",
+    horizon=3000,
+    automated=2,
+)
+_add(
+    "flow:singleagent_figure_eight",
+    "figure_eight:FigureEight",
+    "the figure eight, 1 automated",
+    _BY_SPEED,
+    limits=(2.6, 1.5),
+)
+_add(
+    "flow:multiagent_figure_eight",
+    "figure_eight:FigureEight",
+    "the figure eight, 2 automated",
+    automated=2,
+)
+_add("flow:singleagent_merge", "merge:Merge", "the merge, 10% automated", _BY_SPEED, horizon=600)
+_add("flow:multiagent_merge", "merge:Merge", "the merge, 10% automated", horizon=600)

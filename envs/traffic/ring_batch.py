@@ -1,0 +1,130 @@
+"""Many episodes of a ring task, stepped as arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hrl.envs.traffic.episode import seeded, within
+from hrl.envs.traffic.figures import Totals, rates
+from hrl.envs.traffic.history import History
+from hrl.envs.traffic.road import TOP_SPEED
+from hrl.envs.traffic.scenario import BaseScenario
+from hrl.envs.traffic.scenarios.rings import Ring
+from hrl.envs.traffic.snapshot import Traffic
+from hrl.envs.traffic.twin import Rows
+
+
+class RingBatch:
+    """N rings with S agents each. Ring i gives what a lone environment gives for the same seed."""
+
+    def __init__(self, scenario: BaseScenario, count: int) -> None:
+        assert isinstance(scenario, Ring)
+        assert scenario.horizon
+        self.scenario, self._horizon = scenario, scenario.horizon
+        self._rings = scenario.rings(count)
+        self._agents = np.array(list(scenario.roster().values()))
+        self._automated = np.isin(np.arange(scenario.vehicles), self._agents)
+        self._all = np.arange(count)
+        self._v_eq, self._half_distance = np.ones(count), np.zeros(count)
+        self._sums = np.zeros((4, count, scenario.vehicles))  # of `rates`
+
+        seats, size = len(self._agents), scenario.observation_space.shape[0]
+        self._seats = np.arange(count * seats).reshape(count, seats)
+        self._history = History(count * seats, size, *scenario.memory)
+        self._observations = np.zeros((count, seats, size * scenario.memory[0]), np.float32)
+
+    def reset(self, which: Sequence[int], seeds: Sequence[int]) -> np.ndarray:
+        """Begin an episode in some rings, and return their [len(which), S, O] observations."""
+        rows = np.array(which, int)
+        if len(rows):
+            generators, noise_seeds = zip(*map(seeded, seeds), strict=True)
+            length, position, speed = self.scenario.warm_starts(generators)
+            noise = [np.random.default_rng(seed) for seed in noise_seeds]
+            self._rings.place(rows, length, position, speed, noise)
+            self._v_eq[rows] = self.scenario.uniform_speed(length)
+            self._sums[:, rows] = self._half_distance[rows] = 0
+            self._history.clear(self._seats[rows].ravel())
+            self._look(rows, self._traffic(rows))
+        return self._by_agent()[rows]
+
+    def step(self, actions: np.ndarray, running: np.ndarray) -> tuple[Any, ...]:
+        """Apply [N, S, A] actions in the `running` rings; the others stay as they are.
+
+        Returns:
+            Observations [N, S, O], rewards [N, S], terminated [N], truncated [N], and the traffic
+            figures of each ring that ended.
+        """
+        scenario, rings, agents, count = self.scenario, self._rings, self._agents, len(self._all)
+        rows: Rows = slice(None) if np.all(running) else np.flatnonzero(running)
+        seated = len(self._all[rows]) * len(agents)
+        chosen = scenario.read_actions(np.asarray(actions)[rows], seated).reshape(
+            -1, len(agents), 1
+        )
+        rings.advance(rows, agents, scenario.demands(self._traffic(rows), agents, chosen))
+
+        traffic = self._traffic(rows)
+        for total, rate in zip(self._sums, rates(traffic.speed, traffic.acceleration), strict=True):
+            total[rows] += rate
+        half_way = running & (rings.steps == self._horizon // 2)
+        self._half_distance[half_way] = self._sums[0, half_way].sum(-1) * rings.dt
+
+        terminated = np.zeros(count, bool)
+        if traffic.gap.min(initial=0) < 0:
+            terminated[rows] = (traffic.gap < 0).any(-1)
+        truncated = running & ~terminated & (rings.steps >= self._horizon)
+        earned = scenario.earnings(traffic, agents, chosen, self._v_eq[rows, None])
+        if earned.ndim == 2 and not scenario.team:
+            earned = earned.mean(-1)
+        reward = np.zeros((count, len(agents) if scenario.team else 1))
+        reward[rows] = earned if earned.ndim == 2 else earned[:, None]
+        reward[terminated] = 0
+
+        self._look(rows, traffic)
+        ended = (terminated | truncated).nonzero()[0].tolist()
+        return (
+            self._by_agent().copy(),
+            reward,
+            terminated,
+            truncated,
+            {i: self._report(i) for i in ended},
+        )
+
+    def state(self) -> np.ndarray:
+        """[N, G] each ring's global state."""
+        return self._observations.reshape(len(self._all), -1).copy()
+
+    def _by_agent(self) -> np.ndarray:
+        seen = self._observations
+        return seen if self.scenario.team else seen.reshape(len(seen), 1, -1)
+
+    def _traffic(self, rows: Rows) -> Traffic:
+        rings = self._rings
+        return Traffic(
+            ids=(),
+            automated=self._automated,
+            position=rings.position[rows],
+            speed=rings.speed[rows],
+            acceleration=rings.acceleration[rows],
+            leader=rings.leader,
+            gap=rings.gap[rows],
+        )
+
+    def _look(self, rows: Rows, traffic: Traffic) -> None:
+        frames = within(self.scenario.observe(traffic, self._agents), self.scenario)
+        remembers = self.scenario.memory[0] > 1
+        self._observations[rows] = (
+            self._history.push(self._seats[rows], frames) if remembers else frames
+        )
+
+    def _report(self, i: int) -> dict[str, float]:
+        rings, vehicles = self._rings, self.scenario.vehicles
+        distance, *others = (self._sums[:, i].sum(-1) * rings.dt).tolist()
+        seconds = int(rings.steps[i]) * rings.dt
+        driven, laps = vehicles * seconds, distance / float(rings.length[i])
+        lost, collisions = driven - distance / TOP_SPEED, int((rings.gap[i] < 0).sum())
+        totals = Totals._make(
+            [distance, *others, driven, lost, seconds, vehicles, laps, collisions]
+        )
+        half = float(self._half_distance[i]) if rings.steps[i] >= self._horizon // 2 else distance
+        return self.scenario.ring_report(totals, half, rings.speed[i], float(self._v_eq[i]))

@@ -1,0 +1,217 @@
+"""What a traffic task declares. Its methods run in the user's process, on snapshots."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from hrl.envs.traffic import options, sumo
+from hrl.envs.traffic.figures import Totals
+from hrl.envs.traffic.road import Orders, Road
+from hrl.envs.traffic.simulator import Simulator
+from hrl.envs.traffic.snapshot import Traffic
+from hrl.errors import UserError, did_you_mean
+
+Simulate = Callable[[Road], Traffic]  # runs a road's warm-up, always with the same seed
+
+
+def box(low: ArrayLike, high: ArrayLike, copies: int = 1) -> spaces.Box:
+    """A flat float32 box, repeated."""
+    low, high = (np.tile(end, copies).astype(np.float32) for end in np.broadcast_arrays(low, high))
+    return spaces.Box(low, high)
+
+
+@dataclass(kw_only=True)
+class BaseScenario:
+    """The fields named in `options.OPTIONS` are the user's; a task's name fixes the others.
+
+    `agents` is always an array of K indices: into the traffic's arrays for vehicles, and as
+    `roster` gives them otherwise. `actions` is [K, A].
+    """
+
+    team: bool = False
+    horizon: int | None = None
+    controller: str | None = None
+    whole_goal: bool = False  # goals name the whole observation, as for Flow's tasks
+
+    controllers: ClassVar[Sequence[str]] = ("human", "follower_stopper", "pi")
+    observation_space: ClassVar[spaces.Box]  # of one agent, and of one frame if there is memory
+    action_space: ClassVar[spaces.Box]
+    memory: ClassVar[tuple[int, int]] = (1, 1)  # frames in an observation, and steps between them
+    goal_index: ClassVar[int] = 0  # an agent's own speed, ...
+    goal_high: ClassVar[float] = 1.0  # ... and the most that a goal asks of it
+
+    def __post_init__(self) -> None:
+        options.check("team", self.team)
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in options.OPTIONS and not (value is None and field.default is None):
+                options.check(field.name, value)
+        if self.controller not in (None, *self.controllers):
+            raise UserError(
+                f"this task has no controller {self.controller!r}"
+                f"{did_you_mean(str(self.controller), self.controllers)}; "
+                f"use {' or '.join(self.controllers)}"
+            )
+
+    def make(self) -> Any:
+        """The environment: a PettingZoo `ParallelEnv` for a team, else a Gymnasium `Env`."""
+        from hrl.envs.traffic.single_env import SingleEnv
+        from hrl.envs.traffic.team_env import TeamEnv
+
+        return TeamEnv(self) if self.team else SingleEnv(self)
+
+    # The road.
+
+    def new_simulator(self) -> Any:
+        """What runs the road. Nothing starts yet."""
+        sumo.require("libsumo", "sumo")
+        return Simulator()
+
+    def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
+        """The next episode's road. A scenario that keeps any state resets it here."""
+        raise NotImplementedError
+
+    @property
+    def lap(self) -> float | None:
+        """The length of this episode's road, if it is closed."""
+        return None
+
+    def crashed(self, traffic: Traffic) -> bool:
+        """Whether a collision ends the episode."""
+        return bool(traffic.collisions)
+
+    def report(self, totals: Totals, half: Totals | None, traffic: Traffic) -> dict[str, float]:
+        """The last step's info. `half` holds the totals half way to the horizon, if reached."""
+        return totals.report()
+
+    # The agents.
+
+    def roster(self) -> Mapping[str, int] | None:
+        """The names and indices of a fixed team; None where vehicles come and go."""
+        return None
+
+    @property
+    def capacity(self) -> int:
+        """The most agents at once."""
+        return len(self.roster() or ())
+
+    def candidates(self, traffic: Traffic, seated: Collection[str]) -> np.ndarray:
+        """The vehicles that may be agents now, those with first claim to a free slot first."""
+        return traffic.automated.nonzero()[0]
+
+    def observe(self, traffic: Traffic, agents: np.ndarray) -> Any:
+        """[K, O] observations, which are then clipped to `observation_space`."""
+        raise NotImplementedError
+
+    def state(self, traffic: Traffic, observations: Any) -> np.ndarray:
+        """A team's global state, which a single agent observes, from [capacity, O] observations."""
+        return observations.reshape(-1)
+
+    def reward(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> ArrayLike:
+        """One number for all, or [K] of which a single agent gets the mean."""
+        raise NotImplementedError
+
+    def demands(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """[K] what the actions ask of the road's pilot."""
+        return actions[..., 0]
+
+    def orders(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray | None) -> Orders:
+        """What the simulation is told. There are no actions where a controller drives."""
+        names = [traffic.ids[i] for i in agents.tolist()]
+        if actions is not None:
+            return Orders(names, self.demands(traffic, agents, actions))
+        if self.controller == "human":
+            return Orders()
+        return Orders(names, np.full(len(names), self.cruising_speed()))
+
+    def cruising_speed(self) -> float:
+        """FollowerStopper's set speed."""
+        raise NotImplementedError
+
+    def pilot(self, own: str = "acceleration") -> str:
+        """The road's pilot: the controller if there is one, else the task's `own`."""
+        return own if self.controller in (None, "human") else str(self.controller)
+
+    def imitated(self, traffic: Traffic, agents: np.ndarray) -> np.ndarray:
+        """The actions that a reward sees where a controller drives: the accelerations."""
+        actions = np.zeros((len(agents), *self.action_space.shape))
+        actions[:, 0] = traffic.acceleration[agents]
+        return actions.clip(self.action_space.low, self.action_space.high)
+
+    # The spaces.
+
+    def spaces_of(self, agent: str | None) -> tuple[spaces.Box, spaces.Space]:
+        """An agent's observation and action spaces."""
+        frame = self.observation_space
+        return box(frame.low, frame.high, self.memory[0]), self.action_space
+
+    def joint_spaces(self) -> tuple[spaces.Box, spaces.Space]:
+        """The space of `state`, and that of a single agent's actions."""
+        own, actions = self.spaces_of(None)[0], self.action_space
+        # An empty slot holds zeros.
+        low, high = (
+            (own.low, own.high) if self.roster() else (own.low.clip(max=0), own.high.clip(0))
+        )
+        return box(low, high, self.capacity), box(actions.low, actions.high, self.capacity)
+
+    def read_actions(self, actions: Any, count: int) -> np.ndarray:
+        """[count, A] actions inside their box, from whatever holds that many numbers."""
+        space = self.action_space
+        try:
+            array = np.asarray(actions, float).reshape(count, *space.shape)
+        except (TypeError, ValueError):
+            raise UserError(
+                f"the actions are not {count} x {space.shape[0]} numbers; follow action_space"
+            ) from None
+        if np.isnan(array).any():
+            raise UserError("an action is NaN; make the policy's outputs finite")
+        return np.minimum(np.maximum(array, space.low), space.high)
+
+    def goal_indices(self) -> Sequence[int]:
+        """Where the agents' own speeds are in the observation."""
+        size = self.spaces_of(None)[0].shape[0]
+        return [self.goal_index + size * i for i in range(1 if self.team else self.capacity)]
+
+    def goal_spaces(self, seen: spaces.Box) -> tuple[tuple[int, ...], spaces.Box, spaces.Box]:
+        """The indices and the absolute and relative boxes of goals, for observations in `seen`."""
+        if self.whole_goal:
+            reach = (seen.high - seen.low) / 2
+            return tuple(range(len(reach))), box(seen.low, seen.high), box(-reach, reach)
+        indices = tuple(self.goal_indices())
+        return indices, box(0, self.goal_high, len(indices)), box(-0.5, 0.5, len(indices))
+
+
+@dataclass(kw_only=True)
+class Driving(BaseScenario):
+    """A task whose agents drive vehicles, and where FollowerStopper can stand in for them."""
+
+    set_speed: float | None = None
+
+    usual_speed: ClassVar[float] = 15.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.set_speed is not None and self.controller != "follower_stopper":
+            raise UserError("set_speed is FollowerStopper's; choose that controller, or drop it")
+
+    def cruising_speed(self) -> float:
+        return self.tuned_speed() if self.set_speed is None else self.set_speed
+
+    def tuned_speed(self) -> float:
+        """FollowerStopper's set speed unless the user gives one."""
+        return self.usual_speed
+
+
+@dataclass(kw_only=True)
+class OpenRoad(Driving):
+    """Automated vehicles come and go. Those that find no free slot drive as humans."""
+
+    slots: int
+
+    @property
+    def capacity(self) -> int:
+        return self.slots

@@ -1,0 +1,247 @@
+"""One episode on libsumo, which holds a single simulation per process: see `simulator`."""
+
+from hashlib import blake2b
+from math import sqrt
+
+import numpy as np
+
+from hrl.envs.traffic import sumo
+from hrl.envs.traffic.drivers import PILOTS, failsafe, idm
+from hrl.envs.traffic.lanes import Lanes
+from hrl.envs.traffic.road import AUTOMATED, HUMAN, VEHICLE_LENGTH, Orders, Road
+from hrl.envs.traffic.signal_control import SignalControl
+from hrl.envs.traffic.snapshot import Sample, Traffic
+
+SIGHT = 1000.0  # how far ahead a leader is looked for
+_BY_SUMO = -1.0  # as a speed, hands the vehicle back
+_QUIET = {"no-step-log": True, "no-warnings": True, "verbose": False, "duration-log.disable": True}
+
+
+class Simulation:
+    """Holds the current `traffic`, which depends on the road, the seed and the orders alone."""
+
+    def __init__(self, road: Road, seed: int) -> None:
+        self.road, self._seed = road, seed
+        self._sumo = sumo.load("libsumo")
+        self._vehicle = self._sumo.vehicle
+        stepping = {"step-length": road.dt, "step-method.ballistic": road.ballistic}
+        sumo.start({**road.options, **stepping, **_QUIET, "random": False, "seed": seed})
+        self._lanes = Lanes(self._sumo, road)
+        self._noise = np.random.default_rng(seed)
+        self._pilot = PILOTS[road.pilot](road.dt) if road.pilot in PILOTS else None
+        self._signals = SignalControl(self._sumo, road) if road.signals else None
+        self._ordered: dict[str, int] = {}  # their own lane-change modes
+
+        self._listed: tuple[str, ...] = ()
+        self._ids: list[str] = []
+        self._index: dict[str, int] = {}
+        self._automated = np.zeros(0, bool)
+        self._min_gap = self._speed = np.zeros(0)
+        self._leader = np.zeros(0, int)
+        self._place()
+        self.traffic = self._read()
+        for _ in range(road.warm_up):
+            self._advance(Orders())
+        self._complete(self.traffic)
+
+    def step(self, orders: Orders) -> Traffic:
+        """Simulate one action."""
+        self._prepare(orders)
+        simulation, closed = self._sumo.simulation, self.road.closed
+        samples, collisions, arrived, waiting = [], [], 0, 0
+        for _ in range(self.road.substeps):
+            traffic = self._advance(orders)
+            if crashed := simulation.getCollidingVehiclesNumber():
+                collisions += [(c.collider, c.victim) for c in simulation.getCollisions()]
+            if not closed:
+                arrived += max(simulation.getArrivedNumber() - crashed, 0)
+                waiting = int(simulation.getParameter("", "stats.vehicles.waiting"))
+            samples.append(Sample(traffic.speed, traffic.acceleration, self._limit, waiting))
+        traffic.samples, traffic.collisions, traffic.arrived = samples, collisions, arrived
+        self._complete(traffic)
+        return traffic
+
+    def _place(self) -> None:
+        for placed in self.road.start:
+            kind = AUTOMATED if placed.automated else HUMAN
+            self._vehicle.add(placed.id, next(iter(self.road.routes)), kind)
+            self._vehicle.moveTo(placed.id, *self._lanes.find(placed.position, placed.lane))
+            self._vehicle.setPreviousSpeed(placed.id, placed.speed, 0.0)
+        self._enrol([placed.id for placed in self.road.start])
+
+    def _prepare(self, orders: Orders) -> None:
+        """Pass on what is said once per action."""
+        vehicle, road = self._vehicle, self.road
+        if self._signals:
+            self._signals.choose(orders.lights)
+        else:
+            for light, state in orders.lights.items():
+                self._sumo.trafficlight.setRedYellowGreenState(light, state)
+        if road.pilot == "top_speed":
+            for name, change in zip(orders.vehicles, orders.values.tolist(), strict=True):
+                limit = self._limit[self._index[name]]
+                vehicle.setMaxSpeed(name, min(max(vehicle.getMaxSpeed(name) + change, 0.01), limit))
+        elif not road.humans:
+            self._hand_over(orders)
+        for name, shift in zip(orders.vehicles, orders.lane_shifts, strict=False):
+            if shift:
+                vehicle.changeLaneRelative(name, shift, road.dt * road.substeps)
+
+    def _hand_over(self, orders: Orders) -> None:
+        """Take vehicles from SUMO's drivers, and give back those that get no more orders."""
+        vehicle, mode = self._vehicle, self.road.ordered_lane_change_mode
+        before, self._ordered = self._ordered, {}
+        for name in orders.vehicles:
+            if name not in before:
+                before[name] = vehicle.getLaneChangeMode(name)
+                if mode is not None:
+                    vehicle.setLaneChangeMode(name, mode)
+            self._ordered[name] = before.pop(name)
+        for name, own_mode in before.items():
+            if name in self._index:
+                vehicle.setSpeed(name, _BY_SUMO)
+                vehicle.setLaneChangeMode(name, own_mode)
+
+    def _advance(self, orders: Orders) -> Traffic:
+        if self._pilot and (self.road.humans or orders.vehicles):
+            self._drive(orders)
+        self._sumo.simulationStep()
+        if self._signals:
+            self._signals.tick()
+        self.traffic = self._read()
+        return self.traffic
+
+    def _drive(self, orders: Orders) -> None:
+        """Command the next speed of the humans, if they are ours, and of the ordered vehicles."""
+        road, index, traffic = self.road, self._index, self.traffic
+        v, gap, lead = traffic.speed, traffic.gap, traffic.speed[traffic.leader]
+        names, values = orders.vehicles, orders.values
+        if not all(here := [name in index for name in names]):  # some left during this action
+            names, values = [name for name in names if name in index], values[here]
+        ordered = np.array([index[name] for name in names], int)
+
+        acceleration = idm(road.humans, v, lead, gap) if road.humans else np.zeros(len(v))
+        if road.humans and road.humans.noise:
+            acceleration += road.humans.noise * sqrt(road.dt) * self._noise.standard_normal(len(v))
+        if names and self._pilot:
+            state = v[ordered], lead[ordered], gap[ordered]
+            acceleration[ordered] = self._pilot(names, values, *state)
+        wanted = v + acceleration * road.dt
+        if road.failsafe:
+            wanted = failsafe(wanted, v, lead, gap, self._limit, road.dt)
+        wanted = np.maximum(wanted, 0)
+
+        if road.humans:
+            sumos = self._lanes.sumos[self._rows]
+            sumos[ordered] = False
+            wanted[sumos] = _BY_SUMO
+            names = self._ids
+        else:
+            wanted = wanted[ordered]
+        set_speed = self._vehicle.setSpeed
+        for name, speed in zip(names, wanted.tolist(), strict=True):
+            set_speed(name, speed)
+
+    def _read(self) -> Traffic:
+        vehicle, road = self._vehicle, self.road
+        if not road.closed and (listed := vehicle.getIDList()) != self._listed:
+            self._listed = listed
+            self._enrol(list(listed))
+        ids, count = self._ids, len(self._ids)
+        speed = np.fromiter(map(vehicle.getSpeed, ids), float, count)
+        acceleration, self._speed = (speed - self._speed) / road.dt, speed
+        lanes = list(map(vehicle.getLaneID, ids))
+        self._rows = np.fromiter(map(self._lanes.row.__getitem__, lanes), int, count)
+        self._limit = self._lanes.limit[self._rows]
+        on_lane = np.fromiter(map(vehicle.getLanePosition, ids), float, count)
+        position = self._lanes.offset[self._rows] + on_lane
+        leader, gap = self._leaders(position)
+        return Traffic(
+            ids=ids,
+            automated=self._automated,
+            position=position,
+            speed=speed,
+            acceleration=acceleration,
+            leader=leader,
+            gap=gap,
+            lanes=lanes,
+            lane_position=on_lane,
+        )
+
+    def _enrol(self, present: list[str]) -> None:
+        """Drop the vehicles that have left from our arrays, and append those that have entered."""
+        vehicle, road, staying = self._vehicle, self.road, set(present)
+        kept = np.array([name in staying for name in self._ids], bool)
+        new = [name for name in present if name not in self._index]
+        automated = np.array([self._is_automated(name) for name in new], bool)
+        for name, is_automated in zip(new, automated, strict=True):
+            mode = road.automated_lane_change_mode if is_automated else road.lane_change_mode
+            if mode is not None:
+                vehicle.setLaneChangeMode(name, mode)
+            if road.speed_mode is not None:
+                vehicle.setSpeedMode(name, road.speed_mode)
+        self._ids = [name for name in self._ids if name in staying] + new
+        self._index = {name: i for i, name in enumerate(self._ids)}
+        self._automated = np.concatenate([self._automated[kept], automated])
+        self._min_gap = np.concatenate([self._min_gap[kept], [*map(vehicle.getMinGap, new)]])
+        self._speed = np.concatenate([self._speed[kept], [*map(vehicle.getSpeed, new)]])
+        self._leader = np.zeros(0, int)
+
+    def _is_automated(self, name: str) -> bool:
+        types = self.road.automated_types
+        # SUMO renames the type of a vehicle that has settings of its own to type@vehicle.
+        if types and self._vehicle.getTypeID(name).removesuffix(f"@{name}") not in types:
+            return False
+        # Drawn from the id, so that it does not depend on who entered before.
+        draw = blake2b(f"{self._seed} {name}".encode(), digest_size=4).digest()
+        return int.from_bytes(draw) < self.road.automated_share * 2**32
+
+    def _leaders(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        road, count = self.road, len(position)
+        if road.leaders == "position" and count:
+            if len(self._leader) != count:
+                order = np.argsort(position)
+                self._leader = np.empty(count, int)
+                self._leader[order] = np.append(order[1:], order[0 if road.closed else -1])
+            ahead = position[self._leader] - position
+            if road.closed:
+                return self._leader, ahead % self._lanes.length - VEHICLE_LENGTH
+            return self._leader, np.where(ahead == 0, np.inf, ahead - VEHICLE_LENGTH)
+        leader, gap = list(range(count)), [np.inf] * count
+        if road.leaders == "sumo":
+            get_leader, index = self._vehicle.getLeader, self._index
+            for i, name in enumerate(self._ids):
+                if (found := get_leader(name, SIGHT)) and found[0] in index:
+                    leader[i], gap[i] = index[found[0]], found[1]
+        return np.array(leader, int), gap + self._min_gap  # which SUMO leaves out of its gaps
+
+    def _complete(self, traffic: Traffic) -> None:
+        """Add what only the agents need, once per action."""
+        if not self.road.routes:
+            driven = map(self._vehicle.getDistance, self._ids)
+            traffic.position = np.fromiter(driven, float, len(self._ids))
+        if self.road.look_sideways:
+            traffic.beside = self._look_sideways(traffic)
+        if self._signals:
+            traffic.lights = self._signals.read(self._ids)
+        elif self.road.lights:
+            traffic.lights = [
+                *map(self._sumo.trafficlight.getRedYellowGreenState, self.road.lights)
+            ]
+
+    def _look_sideways(self, traffic: Traffic) -> np.ndarray:
+        """[n, 4, 2] gap to and speed of the vehicles behind left, behind right, ahead left and
+        ahead right of each automated vehicle. The gap is infinite on a free lane, 0 without one.
+        """
+        vehicle = self._vehicle
+        beside = np.zeros((len(self._ids), 4, 2))
+        beside[..., 1] = traffic.speed[:, None]
+        for i in traffic.automated.nonzero()[0].tolist():
+            edge, _, number = traffic.lanes[i].rpartition("_")
+            for side in range(4):
+                if edge and f"{edge}_{int(number) + (-1 if side % 2 else 1)}" in self._lanes.row:
+                    beside[i, side, 0] = np.inf
+                    for name, gap in vehicle.getNeighbors(self._ids[i], side)[:1]:
+                        behind = self._ids[i] if side >= 2 else name
+                        beside[i, side] = gap + vehicle.getMinGap(behind), vehicle.getSpeed(name)
+        return beside

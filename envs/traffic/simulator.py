@@ -1,0 +1,174 @@
+"""Where a simulation runs: in this process if libsumo is free, and otherwise in a child.
+
+A second libsumo simulation in one process would silently replace the first.
+"""
+
+import os
+import pickle  # noqa: TID251 (only over the pipes to our own children)
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from typing import IO, Any
+
+from hrl.envs.traffic import sumo
+from hrl.envs.traffic.road import Orders, Road
+from hrl.envs.traffic.simulation import Simulation
+from hrl.envs.traffic.snapshot import Traffic
+from hrl.errors import UserError
+
+_LIMIT = "HRL_MAX_SIMULATORS"
+_CHILD = (
+    f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(int(sys.argv[1]))"
+)
+
+_lock = threading.RLock()
+_open: set["_Local | _Child"] = set()
+
+
+class SimulatorDied(Exception):
+    """A child process ended. The next `start` replaces it."""
+
+
+def max_simulators() -> int:
+    """How many simulations one process may have open, its own included."""
+    text = os.environ.get(_LIMIT, "").strip() or "32"
+    if not text.isdecimal() or int(text) < 1:
+        raise UserError(f"{_LIMIT} is {text!r}; set it to a whole number of 1 or more")
+    return int(text)
+
+
+class Simulator:
+    """One environment's simulations. It takes a place at `start`, and holds it until `close`."""
+
+    def __init__(self) -> None:
+        self._host: _Local | _Child | None = None
+
+    def start(self, road: Road, seed: int) -> Traffic:
+        """Begin an episode."""
+        if self._host is None:
+            self._host = _claim()
+            self._release = weakref.finalize(self, _release, self._host, os.getpid())
+        return self._call("start", road, seed)
+
+    def step(self, orders: Orders) -> Traffic:
+        """Simulate one action."""
+        return self._call("step", orders)
+
+    def close(self) -> None:
+        """Give up the place."""
+        if self._host is not None:
+            self._host = None
+            self._release()
+
+    def _call(self, method: str, *arguments: Any) -> Traffic:
+        assert self._host
+        try:
+            return self._host.call(method, *arguments)
+        except BaseException:  # even an interrupt leaves the simulation, or the pipe, half way
+            self.close()
+            raise
+
+
+def _claim() -> "_Local | _Child":
+    with _lock:
+        if len(_open) >= max_simulators():
+            raise UserError(
+                f"the limit of {max_simulators()} SUMO simulations at once is reached; "
+                f"use fewer environments (--num_envs), close some, or raise {_LIMIT}"
+            )
+        ours = any(isinstance(host, _Local) for host in _open)
+        host = _Child() if ours or sumo.load("libsumo").isLoaded() else _Local()
+        _open.add(host)
+        return host
+
+
+def _release(host: "_Local | _Child", owner: int) -> None:
+    if os.getpid() == owner:  # a forked copy of an environment owns nothing
+        with _lock:
+            host.close()
+            _open.discard(host)
+
+
+class _Local:
+    def __init__(self) -> None:
+        self._libsumo = sumo.load("libsumo")
+
+    def call(self, method: str, *arguments: Any) -> Traffic:
+        try:
+            if method == "step":
+                return self._simulation.step(*arguments)
+            self.close()
+            self._simulation: Simulation = Simulation(*arguments)
+            return self._simulation.traffic
+        except self._libsumo.FatalTraCIError as error:  # SUMO reads route files as it goes
+            raise sumo.refusal(str(error)) from error
+
+    def close(self) -> None:
+        if self._libsumo.isLoaded():
+            self._libsumo.close()
+
+
+class _Child:
+    """A plain subprocess, since `multiprocessing` would import the user's script, and so torch."""
+
+    def __init__(self) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _CHILD, str(os.getpid()), *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the parent, which may want to finish a step
+        )
+
+    def call(self, method: str, *arguments: Any) -> Traffic:
+        assert self.process.stdin
+        assert self.process.stdout
+        try:
+            _send(self.process.stdin, (method, *arguments))
+            answer = pickle.load(self.process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise SimulatorDied(f"the SUMO process {self.process.pid} died") from error
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        with suppress(OSError), self.process:  # closes the pipes
+            pass
+        self.process.wait()
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def serve(parent: int) -> None:
+    """A child's whole life: answer the parent's calls until it goes."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever SUMO prints must not end up among the answers
+    if os.name == "posix":  # elsewhere a launcher may stand between us and the parent
+        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    host = _Local()
+    with suppress(EOFError, OSError):
+        while True:
+            call = pickle.load(sys.stdin.buffer)
+            try:
+                answer: Traffic | Exception = host.call(*call)
+            except UserError as error:
+                answer = error
+            except Exception as error:  # libsumo's own classes cannot be sent
+                answer = RuntimeError(f"in a SUMO process: {error!r}")
+            _send(answers, answer)
+    os._exit(0)
+
+
+def _exit_with(parent: int) -> None:
+    """An idle child sees its pipe close. This ends one that is busy with a long warm-up."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)

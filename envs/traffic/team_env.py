@@ -1,0 +1,111 @@
+"""A traffic task as a PettingZoo parallel environment, with one agent for each slot in use."""
+
+# mypy: disable-error-code="import-untyped"
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from pettingzoo import ParallelEnv
+
+from hrl.envs.traffic.base_env import BaseEnv
+from hrl.envs.traffic.scenario import BaseScenario
+from hrl.errors import UserError
+
+
+class TeamEnv(BaseEnv, ParallelEnv):
+    """On an open road agents come and go, and there is no `possible_agents`.
+
+    An empty `agents` would end the episode, so stretches without one are simulated inside a step.
+    """
+
+    def __init__(self, scenario: BaseScenario) -> None:
+        roster = scenario.roster()
+        if roster:
+            self.possible_agents = list(roster)
+        self._spaces = {name: deepcopy(scenario.spaces_of(name)) for name in roster or [None]}
+        self._any_spaces = next(iter(self._spaces.values()))
+        alike = all(seen == self._any_spaces[0] for seen, _ in self._spaces.values())
+        super().__init__(scenario, self._any_spaces[0] if alike else None)
+        self.state_space = scenario.joint_spaces()[0]
+        self.agents: list[str] = []
+        self._seeds = np.random.default_rng()
+
+    @property
+    def max_num_agents(self) -> int:
+        """The number of slots."""
+        return self.scenario.capacity
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self._spaces.get(agent, self._any_spaces)[0]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self._spaces.get(agent, self._any_spaces)[1]
+
+    def state(self) -> np.ndarray:
+        """On an open road, the observations by slot. An agent keeps its slot to the end."""
+        return self._episode.state(by_slot=True)
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if seed is not None:
+            self._seeds = np.random.default_rng(seed)
+        self.agents = []
+        self._episode.reset(int(self._seeds.integers(2**63)) if seed is None else seed)
+        self._observations = self._current()
+        self._rewards: dict[str, float] = {}
+        self.agents = list(self._observations)
+        return dict(self._observations), {name: {} for name in self.agents}
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        episode = self._episode
+        if episode.over:
+            raise ResetNeeded("the episode has not begun, or has ended; call reset")
+        vehicles = dict(zip(self._observations, episode.seats, strict=True))
+        reward = episode.step(None if self.scenario.controller else self._in_order(actions))
+        terminated = dict.fromkeys(vehicles, episode.crashed)
+
+        # A vehicle that has left the network repeats its last observation, and its own last reward.
+        now, observations, rewards = self._current(), {}, {}
+        for name, vehicle in vehicles.items():
+            last = self._observations[name]
+            observations[name] = (
+                now[name] if name in now else episode.seen.get(vehicle, last).copy()
+            )
+            earlier = self._rewards.get(name, 0.0)
+            rewards[name] = reward.get(vehicle, earlier) if isinstance(reward, dict) else reward
+
+        while not episode.seats and not episode.over:
+            episode.step(())
+            now = self._current()
+        if episode.over:
+            now = {}
+        truncated = {name: name not in now and not terminated[name] for name in vehicles}
+        for name in now:
+            if name not in vehicles:
+                observations[name], rewards[name] = now[name], 0.0
+                terminated[name] = truncated[name] = False
+
+        self.agents, self._observations, self._rewards = list(now), now, dict(rewards)
+        figures: dict[str, float] = episode.report() if episode.over else {}
+        return (
+            observations,
+            rewards,
+            terminated,
+            truncated,
+            {n: dict(figures) for n in observations},
+        )
+
+    def _current(self) -> dict[str, np.ndarray]:
+        episode = self._episode
+        return dict(zip(map(episode.name, episode.seats), episode.observations, strict=True))
+
+    def _in_order(self, actions: Mapping[str, Any]) -> list[Any]:
+        try:
+            return [actions[name] for name in self._observations]
+        except KeyError as error:
+            raise UserError(
+                f"agent {error} has no action; give one to each of env.agents"
+            ) from None
