@@ -4,86 +4,103 @@ We own plain environments and reset them ourselves, so no autoreset mode can hid
 final observation or slip a reset in as a transition.
 """
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from hrl.envs.task import Task
+from hrl.envs.episode import Episode
+from hrl.envs.task import attribute
+from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 
 
-@dataclass
-class Episode:
-    """The rewards of an episode so far, and its latest `info`."""
-
-    steps: int = 0
-    total_reward: float = 0.0
-    first_reward: float = math.nan
-    last_reward: float = math.nan
-    info: Mapping[Any, Any] = field(default_factory=dict)
-
-    def record(self, reward: float, info: Mapping[Any, Any]) -> None:
-        """Take in one step."""
-        if not self.steps:
-            self.first_reward = reward
-        self.steps += 1
-        self.total_reward += reward
-        self.last_reward, self.info = reward, info
-
-    def finish(self) -> "Episode":
-        """Keep only the numbers of `info`, as copies: environments may reuse the dictionary."""
-        numbers = (int, float, np.bool_, np.integer, np.floating)
-        single = {
-            str(key): value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
-            for key, value in self.info.items()
-        }
-        self.info = {
-            key: float(value) for key, value in single.items() if isinstance(value, numbers)
-        }
-        return self
-
-    @property
-    def success(self) -> float:
-        """Success at the last step, under either of its usual names; 0 if there is neither."""
-        return self.info.get("is_success", self.info.get("success", 0.0))
-
-
 class Outcome(NamedTuple):
-    """What one step did in each of N environments."""
+    """What one step did in each of M streams."""
 
-    observation: np.ndarray  # [N, O] the true successor, also where the episode ended
-    reward: np.ndarray  # [N]
-    terminated: np.ndarray  # [N]
-    ended: np.ndarray  # [N] terminated or truncated
+    observation: np.ndarray  # [M, O] the true successor, also where the agent's episode ended
+    reward: np.ndarray  # [M]
+    terminated: np.ndarray  # [M]
+    ended: np.ndarray  # [M] terminated or truncated
     episodes: dict[int, Episode]  # those that ended, by environment
+    joined: np.ndarray | None = None  # [M] a newcomer has taken the slot
 
 
-class EnvBatch:
-    """Holds the current `observation` [N, O] of each environment, and which are `running`."""
+class Environments(ABC):
+    """N environments with S slots each. A *stream* is one slot of one: there are M = N x S.
 
-    def __init__(self, envs: Sequence[gymnasium.Env], task: Task) -> None:
-        self.envs, self.task = envs, task
-        self.observation = np.zeros((len(envs), task.observation_size), np.float32)
-        self.running = np.zeros(len(envs), bool)
-        self.episodes = [Episode() for _ in envs]
+    Arrays that were given out stay as they were when the environments move on.
 
-    def reset(self, which: Iterable[int], seed_of: Callable[[int], int]) -> None:
-        """Begin an episode in some environments. Arrays given out earlier stay as they were."""
-        self.observation, self.running = self.observation.copy(), self.running.copy()
+    Attributes:
+        observation: [M, O] what each agent acts on next.
+        present: [M] whether the slot holds an agent.
+        running: [N] whether an episode is under way.
+        state: [N, G] the global state; G is 0 unless central critics read it.
+    """
+
+    def __init__(self, envs: Sequence[Any], roster: Roster, count: int) -> None:
+        self.envs, self.roster, self.count = envs, roster, count
+        self.observation = np.zeros((count * roster.slots, roster.observation_size), np.float32)
+        self.present = np.zeros(count * roster.slots, bool)
+        self.running = np.zeros(count, bool)
+        state_size = roster.state.observation_size if roster.state else 0
+        self.state = np.zeros((count, state_size), np.float32)
+        self.episodes = [Episode() for _ in range(count)]
+
+    def reset(self, which: Collection[int], seed_of: Callable[[int], int]) -> None:
+        """Begin an episode in some environments."""
+        self._renew_arrays()
+        self._reset(which, seed_of)
+        for i in which:
+            self.running[i], self.episodes[i] = True, Episode()
+
+    @abstractmethod
+    def _reset(self, which: Iterable[int], seed_of: Callable[[int], int]) -> None:
+        """Write the first observations, and who is present."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Outcome:
+        """Apply [M, A] actions in the running environments."""
+
+    def _renew_arrays(self) -> None:
+        self.observation, self.state = self.observation.copy(), self.state.copy()
+        self.present, self.running = self.present.copy(), self.running.copy()
+
+    def release(self) -> None:
+        """Free the simulators, if they are scarce. The next `reset` takes them again."""
+        if attribute(self.envs[0], "max_copies"):
+            self.close()
+
+    def claim_and_release(self) -> None:
+        """Raise now, and not after hours, if there are too few simulators for this batch."""
+        if attribute(self.envs[0], "max_copies"):
+            self.reset(range(self.count), lambda i: 0)
+            self.close()
+
+    def close(self) -> None:
+        """Close the environments."""
+        for env in self.envs:
+            env.close()
+
+
+class EnvBatch(Environments):
+    """Gymnasium environments, whose one slot is taken while they run."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], roster: Roster) -> None:
+        super().__init__(envs, roster, len(envs))
+        self.task = roster.tasks[0]
+
+    def _reset(self, which: Iterable[int], seed_of: Callable[[int], int]) -> None:
         for i in which:
             result = self.envs[i].reset(seed=seed_of(i))
             if not isinstance(result, tuple) or len(result) != 2:
                 raise UserError("the environment's reset must return (observation, info)")
-            self.observation[i] = self.task.flatten(result[0])
-            self.running[i], self.episodes[i] = True, Episode()
+            self.observation[i], self.present[i] = self.task.flatten(*result), True
 
     def step(self, actions: np.ndarray) -> Outcome:
-        """Apply [N, A] actions in the running environments."""
-        count = len(self.envs)
+        count = self.count
         observation, reward = self.observation.copy(), np.zeros(count, np.float32)
         terminated, ended, finished = np.zeros(count, bool), np.zeros(count, bool), {}
         actions = self.task.env_actions(actions)
@@ -94,19 +111,15 @@ class EnvBatch:
                     "the environment's step must return "
                     "(observation, reward, terminated, truncated, info), where info is a dictionary"
                 )
-            observation[i] = self.task.flatten(result[0])
+            observation[i] = self.task.flatten(result[0], result[4], result[2] or result[3])
             reward[i] = paid = checked_reward(result[1])
             self.episodes[i].record(paid, result[4] or {})
             if result[2] or result[3]:
                 terminated[i], ended[i] = bool(result[2]), True
                 finished[i] = self.episodes[i].finish()
-        self.observation, self.running = observation, self.running & ~ended
+        self.observation = observation
+        self.present = self.running = self.running & ~ended
         return Outcome(observation, reward, terminated, ended, finished)
-
-    def close(self) -> None:
-        """Close the environments."""
-        for env in self.envs:
-            env.close()
 
 
 def _is_step(result: Any) -> bool:

@@ -12,8 +12,6 @@ from hrl.errors import UserError
 
 def as_gymnasium(env: Any, horizon: int | None) -> gymnasium.Env:
     """`env` behind Gymnasium's interface, truncated after `horizon` steps if that is given."""
-    if hasattr(env, "possible_agents") or callable(getattr(env, "action_space", None)):
-        raise UserError("this environment has several agents; this version of hrl trains one")
     if hasattr(env, "num_envs") and hasattr(env, "single_action_space"):
         raise UserError("this is a vector environment; give a single one, and set num_envs")
     for name in ("reset", "step", "observation_space", "action_space"):
@@ -45,7 +43,12 @@ class LegacyEnv(gymnasium.Env):
         self.action_space = _convert(env.action_space)
         self._takes_seed = _takes(env, "seed")
         self._horizon, self._steps = horizon, 0
-        for name in ("compute_reward", "subgoal_space", "subgoal_indices"):
+        for name in (
+            "compute_reward",
+            "subgoal_space",
+            "relative_subgoal_space",
+            "subgoal_indices",
+        ):
             for owner in (getattr(env, "unwrapped", env), env):
                 if hasattr(owner, name):
                     setattr(self, name, getattr(owner, name))

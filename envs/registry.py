@@ -13,6 +13,8 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from hrl.envs.legacy import as_gymnasium
 from hrl.envs.mazes.layout import EVALUATION_GOALS
+from hrl.envs.teams.protocol import is_team
+from hrl.envs.traffic import names as traffic
 from hrl.errors import UserError, did_you_mean
 
 Factory = Callable[..., Any]
@@ -37,18 +39,21 @@ def register(
     """
     if not callable(factory):
         raise UserError(f"the factory of {name!r} is not callable; pass a class or a function")
-    if name in _REGISTRY and isinstance(_REGISTRY[name].source, str):
+    if traffic.factory(name) or (name in _REGISTRY and isinstance(_REGISTRY[name].source, str)):
         raise UserError(f"{name!r} is a built-in environment; choose another name")
     _REGISTRY[name] = _Entry(factory, evaluation or ({},))
 
 
-def make(name: str, /, **env_kwargs: Any) -> gymnasium.Env:
-    """Build the environment of a registered name, a Gymnasium id, or `module:callable`."""
+def make(name: str, /, **env_kwargs: Any) -> Any:
+    """Build the Gymnasium or PettingZoo environment that `name` stands for on the command line."""
     return build(name, None, env_kwargs)
 
 
-def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any]) -> gymnasium.Env:
+def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any]) -> Any:
     """As `make`. A `horizon` truncates episodes, in place of a Gymnasium id's own time limit."""
+    if isinstance(name, str) and (road := traffic.factory(name)):
+        # A road knows its horizon, since it reports its figures on the last step.
+        return road(**{**env_kwargs, **({} if horizon is None else {"horizon": horizon})})
     source = _resolve(name) if isinstance(name, str) else name
     if isinstance(source, str):
         limit = {} if horizon is None else {"max_episode_steps": horizon}
@@ -74,7 +79,16 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
         if error.__traceback__ and not error.__traceback__.tb_next:  # raised by the call itself
             raise UserError(f"cannot call {name}: {error}; correct env_kwargs") from error
         raise
-    return as_gymnasium(env, horizon)
+    return adapted(env, horizon)
+
+
+def adapted(env: Any, horizon: int | None) -> Any:
+    """`env` as a Gymnasium environment or, if it has several agents, a PettingZoo parallel one."""
+    if not is_team(env):
+        return as_gymnasium(env, horizon)
+    from hrl.envs.teams.parallel import as_parallel  # PettingZoo takes a while to import
+
+    return as_parallel(env, horizon)
 
 
 def _is_gymnasiums_own(spec: EnvSpec) -> bool:
@@ -83,16 +97,23 @@ def _is_gymnasiums_own(spec: EnvSpec) -> bool:
 
 def evaluation_options(name: object) -> Sequence[Mapping[str, Any]]:
     """The further options of each evaluation environment that `name` stands for."""
-    return _REGISTRY[name].evaluation if isinstance(name, str) and name in _REGISTRY else ({},)
+    entry = (_REGISTRY.get(name) or traffic.NAMES.get(name)) if isinstance(name, str) else None
+    return entry.evaluation if entry else ({},)
 
 
 def _resolve(name: str) -> str | Factory:
     if name in _REGISTRY:
         return _REGISTRY[name].source
     module_name, colon, local_name = name.rpartition(":")
-    if name.startswith(("multiagent-", "flow:", "pettingzoo:", "sumo:", "sumo-rl:")):
-        raise UserError(f"{name!r} is a team or traffic task, which this version of hrl lacks")
-    if colon:
+    if module_name == "pettingzoo":
+        module = _import(local_name)
+        if not hasattr(module, "parallel_env") and not hasattr(module, "env"):
+            raise UserError(
+                f"{local_name} has no parallel_env; name a module such as "
+                "pettingzoo:mpe2.simple_spread_v4, or a callable as my_module:make_env"
+            )
+        return getattr(module, "parallel_env", None) or module.env
+    if colon and module_name != "flow":
         module = _import(module_name)
         if callable(getattr(module, local_name, None)):
             return getattr(module, local_name)
@@ -101,10 +122,10 @@ def _resolve(name: str) -> str | Factory:
         near = did_you_mean(local_name, [*dir(module), *gymnasium.registry])
         raise UserError(f"{module_name} has no callable and registers no id {local_name!r}{near}")
     if name not in gymnasium.registry:
-        near = did_you_mean(name, [*_REGISTRY, *gymnasium.registry])
+        near = did_you_mean(name, [*_REGISTRY, *traffic.NAMES, *gymnasium.registry])
         raise UserError(
             f"Unknown environment: {name!r}{near}; "
-            f"use {', '.join(_REGISTRY)}, a Gymnasium id, or my_module:make_env"
+            "use a name that `hrl envs` lists, a Gymnasium id, or my_module:make_env"
         )
     return name
 
@@ -133,3 +154,4 @@ def _register_built_in(name: str, entry_point: str, horizon: int, *goals: Sequen
 _register_built_in("AntMaze", "mazes.ant:AntMaze", 500, *EVALUATION_GOALS)
 _register_built_in("PointMaze", "mazes.point:PointMaze", 200, *EVALUATION_GOALS)
 _register_built_in("Point2DEnv", "point2d:Point2DEnv", 200)
+traffic.register_with_gymnasium()

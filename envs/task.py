@@ -1,97 +1,27 @@
-"""What a policy knows of an environment, as plain data that a checkpoint can hold.
+"""What a policy knows of one agent, as plain data that a checkpoint can hold.
 
 An observation becomes one flat vector: `observation` first, other keys sorted, then
 `achieved_goal` (the *position*) and `desired_goal` (the *context*). All before the context is the
-*state*. Keys that start with `hint_` come last, and only a setting that names one reads it.
+*state*. Keys that start with `hint_` come next, and only a setting that names one reads it.
+
+An action of whole numbers is one of a list of *choices*, and the policy gives it as a one-hot
+vector. The flat observation then ends with the *mask*: 1 for each choice that is allowed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import ArrayLike
 
+from hrl.envs.spaces import Bounds, Part, action_range, is_hint, leaves
 from hrl.errors import UserError
 
-UNBOUNDED = 1e9  # stands for infinity, and for the likes of float32's maximum
-_KEY_RANK = {"observation": -1, "achieved_goal": 1, "desired_goal": 2}
-
-
-class Bounds(NamedTuple):
-    """A box, flattened."""
-
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    @classmethod
-    def of(cls, low: ArrayLike, high: ArrayLike) -> Self:
-        """Bounds from arrays of any shape."""
-        ends = (np.asarray(end, float).ravel().clip(-UNBOUNDED, UNBOUNDED) for end in (low, high))
-        return cls(*(tuple(end.tolist()) for end in ends))
-
-    def take(self, indices: tuple[int, ...]) -> "Bounds":
-        """The bounds of some entries."""
-        return Bounds(*(tuple(end[i] for i in indices) for end in self))
-
-    def unbounded(self) -> list[int]:
-        """The entries that lack a finite bound."""
-        pairs = enumerate(zip(*self, strict=True))
-        return [i for i, (low, high) in pairs if max(-low, high) >= UNBOUNDED]
-
-    def empty(self) -> list[int]:
-        """The entries whose range has no width."""
-        return [i for i, (low, high) in enumerate(zip(*self, strict=True)) if high <= low]
-
-    def usable(self) -> bool:
-        """Whether the box can be mapped to [-1, 1]."""
-        return not self.unbounded() and not self.empty()
-
-
-class Part(NamedTuple):
-    """One array of an observation."""
-
-    path: tuple[str | int, ...]  # the keys that lead to it
-    shape: tuple[int, ...]
-    categories: tuple[int, int] | None = None  # a Discrete's start and n; it becomes one-hot
-
-    @property
-    def size(self) -> int:
-        """Its entries in the flat vector."""
-        return self.categories[1] if self.categories else prod(self.shape)
-
-    def __str__(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
-
-    def read(self, observation: Any) -> np.ndarray:
-        """This part of `observation`, flat. Raises if it does not match its space."""
-        try:
-            for key in self.path:
-                observation = observation[key]
-        except (KeyError, IndexError, TypeError):
-            raise UserError(f"{self} is missing; return every key of observation_space") from None
-        try:
-            value = np.asarray(observation, np.float32)
-        except (TypeError, ValueError):
-            raise UserError(
-                f"{self} is a {type(observation).__name__} that is no array of numbers; "
-                "make it match observation_space"
-            ) from None
-        if value.shape != self.shape:
-            raise UserError(
-                f"{self} has shape {value.shape} but its space has shape {self.shape}; "
-                "make the two agree"
-            )
-        if self.categories is None:
-            return value.ravel()
-        one_hot = self.categories[0] + np.arange(self.size) == value
-        if not one_hot.any():
-            raise UserError(f"{self} is {observation}, outside its Discrete space; make them agree")
-        return one_hot
+MAX_CHOICES = 1024
+MASK = "action_mask"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,69 +29,99 @@ class Task:
     """The spaces of one agent."""
 
     parts: tuple[Part, ...]
-    observation_bounds: Bounds
+    observation_bounds: Bounds  # of the parts
     action_shape: tuple[int, ...]
     action_dtype: str
     action_bounds: Bounds
     # The goal space that the environment suggests for hierarchies, if it does.
     subgoal_indices: tuple[int, ...] | None = None
     subgoal_bounds: Bounds | None = None
+    relative_subgoal_bounds: Bounds | None = None
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
         """Describe `env`, or say why it cannot be trained on."""
-        actions = env.action_space
-        if not isinstance(actions, spaces.Box) or actions.dtype.kind != "f":
-            raise UserError(f"the action space is {actions}; this version needs a Box of floats")
-        action_bounds = Bounds.of(actions.low, actions.high)
-        if unbounded := action_bounds.unbounded():
-            raise UserError(
-                f"entry {unbounded[0]} of the action space is unbounded; "
-                "give action_space a finite low and high"
-            )
-        leaves = list(_leaves(env.observation_space, ()))
-        indices, box = (attribute(env, name) for name in ("subgoal_indices", "subgoal_space"))
-        return cls(
-            parts=tuple(part for part, _ in leaves),
+        return cls.from_spaces(env.observation_space, env.action_space, partial(attribute, env))
+
+    @classmethod
+    def from_spaces(
+        cls, observations: gymnasium.Space, actions: gymnasium.Space, declared: Callable[[str], Any]
+    ) -> Self:
+        """Describe an agent. `declared` gives an attribute of its environment, or None."""
+        action_bounds, dtype = action_range(actions), np.dtype(actions.dtype)
+        arrays = [
+            (part, bounds)
+            for part, bounds in leaves(observations, ())
+            if dtype.kind == "f" or part.path[:1] != (MASK,)
+        ]
+        indices = declared("subgoal_indices")
+        absolute, relative = (
+            None if box is None else Bounds.of(box.low, box.high)
+            for box in (declared("subgoal_space"), declared("relative_subgoal_space"))
+        )
+        task = cls(
+            parts=tuple(part for part, _ in arrays),
             observation_bounds=Bounds(
-                *(tuple(x for _, bounds in leaves for x in bounds[end]) for end in (0, 1))
+                *(tuple(x for _, bounds in arrays for x in bounds[end]) for end in (0, 1))
             ),
-            action_shape=actions.shape,
-            action_dtype=actions.dtype.name,
+            action_shape=actions.shape or (),
+            action_dtype=dtype.name,
             action_bounds=action_bounds,
             subgoal_indices=None if indices is None else tuple(map(int, indices)),
-            subgoal_bounds=None if box is None else Bounds.of(box.low, box.high),
+            subgoal_bounds=absolute,
+            relative_subgoal_bounds=relative,
         )
+        if task.choices > MAX_CHOICES:
+            raise UserError(
+                f"the action space {actions} has more than {MAX_CHOICES} different actions; "
+                "use a Box of floats, or give its entries to the agents of a team"
+            )
+        return task
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Rebuild a task from `dataclasses.asdict` of it, read back from JSON."""
         values = {name: _tuples(value) for name, value in data.items()}
         values["parts"] = tuple(Part(*part) for part in values["parts"])
-        for name in ("observation_bounds", "action_bounds", "subgoal_bounds"):
-            values[name] = values[name] and Bounds(*values[name])
+        for name in values:
+            if name.endswith("_bounds") and values[name] is not None:
+                values[name] = Bounds(*values[name])
         return cls(**values)
 
     @property
     def observation_size(self) -> int:
         """Entries of the flat observation."""
-        return len(self.observation_bounds.low)
+        return len(self.observation_bounds.low) + self.choices
+
+    @cached_property
+    def _values_per_entry(self) -> tuple[int, ...]:
+        return tuple(int(high - low) + 1 for low, high in zip(*self.action_bounds, strict=True))
+
+    @cached_property
+    def choices(self) -> int:
+        """How many different actions there are; 0 if actions are continuous."""
+        return 0 if np.dtype(self.action_dtype).kind == "f" else prod(self._values_per_entry)
+
+    @property
+    def action_size(self) -> int:
+        """Entries of the action as the policy gives it."""
+        return self.choices or len(self.action_bounds.low)
 
     @cached_property
     def _hint_size(self) -> int:
-        return sum(part.size for part in self.parts if _is_hint(*part.path[:1]))
+        return sum(part.size for part in self.parts if is_hint(*part.path[:1]))
 
     @cached_property
     def context_size(self) -> int:
         """Entries of `desired_goal`; 0 unless this is a goal environment."""
-        last = [part for part in self.parts if not _is_hint(*part.path[:1])][-2:]
+        last = [part for part in self.parts if not is_hint(*part.path[:1])][-2:]
         named = [part.path for part in last] == [("achieved_goal",), ("desired_goal",)]
         return last[1].size if named and last[0].size == last[1].size else 0
 
     @property
     def state_size(self) -> int:
         """Entries before the context."""
-        return self.observation_size - self._hint_size - self.context_size
+        return self.observation_size - self.choices - self._hint_size - self.context_size
 
     @property
     def context_indices(self) -> tuple[int, ...]:
@@ -193,19 +153,49 @@ class Task:
             f"its keys are {', '.join(keys) or 'none'}"
         )
 
-    def flatten(self, observation: Any) -> np.ndarray:
-        """An observation as a new float32 vector. Raises if it is malformed or not finite."""
+    def flatten(self, observation: Any, info: Any = None, last: bool = False) -> np.ndarray:
+        """An observation as a new float32 vector. Raises if it is malformed or not finite.
+
+        Args:
+            info: what came with it, which may hold the mask.
+            last: no action follows, so the mask may allow none.
+        """
         vector = np.concatenate([part.read(observation) for part in self.parts], dtype=np.float32)
         if np.count_nonzero(np.isfinite(vector)) < vector.size:
             part = next(p for p in self.parts if not np.isfinite(p.read(observation)).all())
             raise UserError(
                 f"{part} holds a NaN or an infinity; make the environment's values finite"
             )
+        if self.choices:
+            return np.concatenate([vector, self._mask(observation, info, last)], dtype=np.float32)
         return vector
+
+    def _mask(self, observation: Any, info: Any, last: bool) -> np.ndarray:
+        holders = (item for item in (observation, info) if isinstance(item, Mapping))
+        given = next((item[MASK] for item in holders if item.get(MASK) is not None), None)
+        if given is None:
+            return np.ones(self.choices)
+        counts = self._values_per_entry
+        flags = np.concatenate(given, None) if isinstance(given, tuple) else np.ravel(given)
+        if len(flags) != sum(counts):
+            raise UserError(
+                f"action_mask has {len(flags)} entries; give {sum(counts)}: "
+                "one for each value of each entry of the action"
+            )
+        per_entry = np.split(flags != 0, np.cumsum(counts[:-1], dtype=int))
+        mask = reduce(np.logical_and.outer, per_entry).ravel()
+        if mask.any():
+            return mask
+        if not last:
+            raise UserError("action_mask allows no action to an agent that must act; allow one")
+        return ~mask
 
     def env_actions(self, actions: np.ndarray) -> np.ndarray:
         """[N, A] flat actions in the shape and type of the action space, and inside it."""
         low, high = self._action_limits
+        if self.choices:
+            entries = np.unravel_index(actions.argmax(1), self._values_per_entry)
+            actions = np.stack(entries, 1) + low
         inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
         return inside.reshape(len(actions), *self.action_shape)
 
@@ -215,38 +205,11 @@ class Task:
         return low, high
 
 
-def attribute(env: gymnasium.Env, name: str) -> Any:
-    """An attribute of `env` or of what it wraps, or None. Wrappers do not forward attributes."""
+def attribute(env: Any, name: str) -> Any:
+    """An attribute of `env` or of what it wraps, or None. Gymnasium's wrappers forward none."""
+    if not isinstance(env, gymnasium.Env):
+        return getattr(env, name, getattr(getattr(env, "unwrapped", None), name, None))
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-
-
-def _is_hint(key: object = None) -> bool:
-    return isinstance(key, str) and key.startswith("hint_")
-
-
-def _rank(key: str) -> tuple[bool, int, str]:
-    return _is_hint(key), _KEY_RANK.get(key, 0), str(key)
-
-
-def _leaves(space: gymnasium.Space, path: tuple[str | int, ...]) -> Iterator[tuple[Part, Bounds]]:
-    match space:
-        case spaces.Dict():
-            for key in sorted(space.spaces, key=_rank):
-                yield from _leaves(space[key], (*path, key))
-        case spaces.Tuple():
-            for index, item in enumerate(space.spaces):
-                yield from _leaves(item, (*path, index))
-        case spaces.Box():
-            yield Part(path, space.shape), Bounds.of(space.low, space.high)
-        case spaces.MultiBinary():
-            yield Part(path, space.shape), Bounds.of(np.zeros(space.shape), np.ones(space.shape))
-        case spaces.MultiDiscrete():
-            yield Part(path, space.shape), Bounds.of(space.start, space.start + space.nvec - 1)
-        case spaces.Discrete():
-            n = int(space.n)
-            yield Part(path, (), (int(space.start), n)), Bounds.of(np.zeros(n), np.ones(n))
-        case _:
-            raise UserError(f"{Part(path, ())} has the space {space}; use arrays of a fixed size")
 
 
 def _tuples(value: Any) -> Any:

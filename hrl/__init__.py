@@ -1,4 +1,4 @@
-"""Hierarchical reinforcement learning in PyTorch.
+"""Hierarchical and multi-agent reinforcement learning in PyTorch.
 
 The public names resolve on first use, so that importing `hrl` loads no torch.
 """
@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hrl.algorithms.loading import load_policy
     from hrl.algorithms.off_policy import OffPolicyRLAlgorithm, RLAlgorithm
-    from hrl.policies.loading import load_policy
 
 __version__ = "0.1.0"
 __all__ = ["OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
@@ -16,7 +16,7 @@ __all__ = ["OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
 _MODULES = {
     "OffPolicyRLAlgorithm": "hrl.algorithms.off_policy",
     "RLAlgorithm": "hrl.algorithms.off_policy",
-    "load_policy": "hrl.policies.loading",
+    "load_policy": "hrl.algorithms.loading",
 }
 
 

@@ -1,1 +1,2 @@
-"""Teams of policies, imported as `hrl.multiagent`. This version trains single agents only."""
+"""Teams of policies, imported as `hrl.multiagent`: independent or shared, with local or central
+critics. `td3` and `sac` hold the public classes."""

@@ -78,7 +78,7 @@ def test_temperature_moves_towards_the_entropy_target(target_entropy, sign):
     learner = learner_of("SAC", target_entropy=target_entropy, actor_lr=0.01)
     learner.update(Batch(*(part.repeat_interleave(100, 0) for part in BATCH)))
 
-    assert learner.target_entropy == (-1 if target_entropy is None else target_entropy)
+    assert learner.actor.default_entropy(torch.zeros(1, 1)) == -1
     assert learner.temperature.log.item() == pytest.approx(sign * 0.01)  # Adam's first step
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hrl.envs.batch import EnvBatch, Episode
-from hrl.policies.controller import Controller, Exploration
+from hrl.envs.batch import Environments
+from hrl.envs.episode import Episode
+from hrl.policies.controller import Acting, Exploration
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Step
 from hrl.storage.checkpoints import diverged
@@ -21,18 +22,23 @@ class Rollout:
     """
 
     def __init__(
-        self, controller: Controller, envs: EnvBatch, seed_of: Callable[[int], int]
+        self, controller: Acting, envs: Environments, seed_of: Callable[[int], int]
     ) -> None:
         self.controller, self.envs, self.seed_of = controller, envs, seed_of
-        self.device = controller.actions.centre.device
-        self.state = controller.initial_state(len(envs.envs))
+        self.device = controller.device
+        self.state = controller.initial_state(len(envs.present))
 
     def reset(self, which: Collection[int]) -> None:
         """Begin new episodes, with new goals, in some environments."""
         if which:
             self.envs.reset(which, self.seed_of)
-            marked = torch.zeros(len(self.envs.envs), dtype=torch.bool, device=self.device)
+            marked = np.zeros((self.envs.count, self.envs.roster.slots), bool)
             marked[list(which)] = True
+            self._restart(marked.ravel())
+
+    def _restart(self, streams: np.ndarray) -> None:
+        if self.state:
+            marked = torch.as_tensor(streams, device=self.device)
             self.state = self.controller.restart(self.state, marked)
 
     def step(
@@ -43,14 +49,22 @@ class Rollout:
         Returns:
             The step, the controller's extras, and the episodes that ended, by environment.
         """
-        observation, present = self.envs.observation, self.envs.running
+        envs = self.envs
+        observation, present, running, world = (
+            envs.observation,
+            envs.present,
+            envs.running,
+            envs.state,
+        )
         with torch.inference_mode():
             inputs = torch.as_tensor(observation, device=self.device)
             action, extras, self.state = self.controller.forward(inputs, self.state, exploration)
         actions = to_numpy(action)
         if np.count_nonzero(np.isnan(actions)):
             raise diverged("an action")
-        outcome = self.envs.step(actions)
+        outcome = envs.step(actions)
+        if outcome.joined is not None and outcome.joined.any():
+            self._restart(outcome.joined)
         step = Step(
             observation=observation,
             reward=outcome.reward,
@@ -59,4 +73,7 @@ class Rollout:
             ended=outcome.ended,
             present=present,
         )
+        if envs.roster.state is not None:
+            over, nothing = running & ~envs.running, np.zeros(envs.count, bool)
+            step = step._replace(world=Step(world, nothing, envs.state, nothing, over, running))
         return step, extras, outcome.episodes

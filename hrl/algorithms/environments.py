@@ -1,15 +1,19 @@
 """The training and evaluation environments that an algorithm's arguments stand for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import gymnasium
-
+from hrl.config.team import TeamConfig
 from hrl.config.training import LoopConfig
 from hrl.envs import registry
-from hrl.envs.batch import EnvBatch
-from hrl.envs.legacy import LegacyEnv, as_gymnasium
-from hrl.envs.task import Task
+from hrl.envs.array_batch import ArrayBatch
+from hrl.envs.batch import EnvBatch, Environments
+from hrl.envs.legacy import LegacyEnv
+from hrl.envs.task import Task, attribute
+from hrl.envs.teams.batch import TeamBatch
+from hrl.envs.teams.protocol import is_team
+from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 
 MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episodes take turns
@@ -18,7 +22,7 @@ MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episode
 class Evaluation(NamedTuple):
     """One evaluation environment, and the options that set it apart, as text."""
 
-    envs: EnvBatch
+    envs: Environments
     label: str
 
 
@@ -34,52 +38,90 @@ def _is_instance(source: Any) -> bool:
     return not isinstance(source, str | type) and (hasattr(source, "step") or not callable(source))
 
 
-def _copies(
-    source: Any, count: int, config: LoopConfig, options: Mapping[str, Any]
-) -> list[gymnasium.Env]:
-    if _is_instance(source):
-        if config.env_kwargs:
-            raise UserError("env_kwargs cannot reach an environment that is built; pass its class")
-        return [as_gymnasium(source, config.horizon)]
-    kwargs = {**(config.env_kwargs or {}), **options}
-    return [registry.build(source, config.horizon, kwargs) for _ in range(count)]
+def _maker(source: Any, config: LoopConfig, options: Mapping[str, Any]) -> Callable[[], Any]:
+    if not _is_instance(source):
+        kwargs = {**(config.env_kwargs or {}), **options}
+        return partial(registry.build, source, config.horizon, kwargs)
+    if config.env_kwargs:
+        raise UserError("env_kwargs cannot reach an environment that is built; pass its class")
+    return partial(registry.adapted, source, config.horizon)
 
 
-def training_envs(source: Any, config: LoopConfig) -> EnvBatch:
+def _roster(env: Any, team: TeamConfig | None) -> Roster:
+    if not is_team(env):
+        return Roster.of_one(Task.of(env))
+    if team is None:
+        raise UserError(
+            "this environment has several agents; use run_multi_fcnet.py or run_multi_hrl.py "
+            "(--policy multi-fcnet or multi-hrl), or a policy from hrl.multiagent"
+        )
+    return Roster.of(env, team)
+
+
+def _batch(first: Any, make: Callable[[], Any], count: int, roster: Roster) -> Environments:
+    """Up to `count` environments: fewer if `make` gives the same one again."""
+    # Not through a wrapper, which the arrays would bypass.
+    if "batched" in getattr(first, "__dict__", ()) and (roster.fixed_slots or not roster.keyed):
+        return ArrayBatch(first, roster, count)
+    copies = [first, *(make() for _ in range(count - 1))]
+    envs = list({id(_innermost(env)): env for env in copies}.values())
+    return TeamBatch(envs, roster) if roster.keyed else EnvBatch(envs, roster)
+
+
+def training_envs(source: Any, config: LoopConfig, team: TeamConfig | None) -> Environments:
     """`num_envs` copies of the environment."""
-    envs = _copies(source, config.num_envs, config, {})
-    if len({id(_innermost(env)) for env in envs}) < config.num_envs:
+    make = _maker(source, config, {})
+    first = make()
+    envs = _batch(first, make, config.num_envs, _roster(first, team))
+    if envs.count < config.num_envs:
         raise UserError(
             f"num_envs is {config.num_envs} but there is one environment; "
             "pass its name, or a callable that builds a new one each time"
         )
-    return EnvBatch(envs, Task.of(envs[0]))
+    return envs
 
 
-def evaluation_envs(source: Any, training: EnvBatch, config: LoopConfig) -> list[Evaluation]:
+def evaluation_envs(source: Any, trained: Roster, config: LoopConfig) -> list[Evaluation]:
     """The evaluation environments of a name, a callable, an instance, or a list of those."""
     if source is None:
         return []
     if isinstance(source, list | tuple):
-        return [found for item in source for found in evaluation_envs(item, training, config)]
-    count = min(
-        max(config.nb_eval_episodes, config.nb_final_eval_episodes or 0), MAX_EVALUATION_BATCH
-    )
+        return [found for item in source for found in evaluation_envs(item, trained, config)]
+    episodes = max(config.nb_eval_episodes, config.nb_final_eval_episodes or 0)
     evaluations = []
     for options in registry.evaluation_options(source):
-        envs = _copies(source, count, config, options)
-        if _innermost(envs[0]) is _innermost(training.envs[0]):
-            raise UserError(
-                "evaluation would disturb the training environment, which is the same object; "
-                "pass a name, a callable, or a second instance"
-            )
-        task = Task.of(envs[0])
-        if (task.parts, task.action_shape) != (training.task.parts, training.task.action_shape):
-            raise UserError("the spaces of eval_env differ in shape from env's; make them agree")
+        make = _maker(source, config, options)
+        first = make()
+        count = min(episodes, attribute(first, "max_copies") or MAX_EVALUATION_BATCH)
+        envs = _batch(first, make, count, _roster_under(trained, first))
         label = ", ".join(f"{name} {value}" for name, value in options.items())
-        evaluations.append(Evaluation(EnvBatch(envs, task), label))
+        evaluations.append(Evaluation(envs, label))
     return evaluations
 
 
-def _innermost(env: gymnasium.Env) -> object:
-    return env.unwrapped.env if isinstance(env.unwrapped, LegacyEnv) else env.unwrapped
+def _roster_under(trained: Roster, env: Any) -> Roster:
+    """The agents of `env`, for whom the controller of `trained` acts. If shared, for any number."""
+    most = getattr(env, "max_num_agents", 0)
+    slots = most if most > len(trained.agents) else trained.slots
+    roster = _roster(env, TeamConfig(shared=trained.shared, n_agents=slots))
+
+    def outline(team: Roster) -> list[Any]:
+        return [(task.parts, task.action_shape, task.choices) for task in team.policies]
+
+    if outline(roster) != outline(trained):
+        raise UserError("the spaces of eval_env differ in shape from env's; make them agree")
+    return roster
+
+
+def refuse_overlap(training: Environments, evaluations: Sequence[Evaluation]) -> None:
+    """Raise if evaluation would step a training environment."""
+    if any(_innermost(e.envs.envs[0]) is _innermost(training.envs[0]) for e in evaluations):
+        raise UserError(
+            "evaluation would disturb the training environment, which is the same object; "
+            "pass a name, a callable, or a second instance"
+        )
+
+
+def _innermost(env: Any) -> object:
+    inner = getattr(env, "unwrapped", env)
+    return inner.env if isinstance(inner, LegacyEnv) else inner

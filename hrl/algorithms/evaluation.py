@@ -8,16 +8,17 @@ from statistics import fmean
 import torch
 
 from hrl.algorithms.collection import Rollout
-from hrl.envs.batch import EnvBatch, Episode
+from hrl.envs.batch import Environments
+from hrl.envs.episode import Episode, mean_info, mean_returns
 from hrl.errors import UserError
-from hrl.policies.controller import Controller, Exploration
+from hrl.policies.controller import Acting, Exploration
 from hrl.seeding import derive_seed
 
 MAX_EPISODE_STEPS = 1_000_000
 
 
 def play(
-    controller: Controller, envs: EnvBatch, episodes: int, seed: int, deterministic: bool
+    controller: Acting, envs: Environments, episodes: int, seed: int, deterministic: bool
 ) -> list[Episode]:
     """Play exactly `episodes` episodes, as many at a time as there are environments.
 
@@ -28,7 +29,7 @@ def play(
     generator = torch.Generator(rollout.device).manual_seed(derive_seed(seed, "noise"))
     finished: list[Episode] = []
     while len(finished) < episodes:
-        rollout.reset(range(min(len(envs.envs), episodes - len(finished))))
+        rollout.reset(range(min(envs.count, episodes - len(finished))))
         for _ in range(MAX_EPISODE_STEPS):
             finished += rollout.step(None if deterministic else Exploration(generator))[2].values()
             if not envs.running.any():
@@ -37,11 +38,12 @@ def play(
             raise UserError(
                 f"an evaluation episode passed {MAX_EPISODE_STEPS} steps; set --horizon"
             )
+    envs.release()
     return finished
 
 
 def evaluate(
-    controller: Controller, envs: EnvBatch, episodes: int, seed: int, deterministic: bool, step: int
+    controller: Acting, envs: Environments, episodes: int, seed: int, deterministic: bool, step: int
 ) -> dict[str, float]:
     """One row of `eval_<N>.csv`."""
     started = time.perf_counter()
@@ -51,11 +53,14 @@ def evaluate(
         "final": fmean(episode.last_reward for episode in played),
         "average": fmean(episode.total_reward / episode.steps for episode in played),
     }
+    has_goal = any(task.context_size for task in envs.roster.tasks)
     return {
         "duration": time.perf_counter() - started,
         "total_step": step,
         "success_rate": fmean(episode.success for episode in played),
         "average_return": fmean(episode.total_reward for episode in played),
-        **(goal_rewards if envs.task.context_size else dict.fromkeys(goal_rewards, math.nan)),
+        **(goal_rewards if has_goal else dict.fromkeys(goal_rewards, math.nan)),
         "episodes": episodes,
+        **mean_returns(played),
+        **mean_info(played),
     }

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from hrl.envs.batch import Episode
+from hrl.envs.episode import Episode, mean_info, mean_returns
 
 RECENT_EPISODES = 100
 
@@ -34,7 +34,6 @@ class History:
         """h-baselines' columns, in its order, `duration` seconds into the run."""
         episodes, self._this_epoch = self._this_epoch, []
         self.epochs += 1
-        keys = sorted({key for episode in self._recent for key in episode.info})
         return {
             "rollout/episodes": len(episodes),
             "rollout/episode_steps": _mean(episode.steps for episode in episodes),
@@ -45,7 +44,6 @@ class History:
             "total/duration": duration,
             "total/steps_per_second": self.steps / duration,
             "total/episodes": self.episodes,
-        } | {
-            f"info_at_done/{key}": _mean(e.info[key] for e in self._recent if key in e.info)
-            for key in keys
+            **mean_info(self._recent),
+            **{f"rollout/{name}": value for name, value in mean_returns(episodes).items()},
         }

@@ -11,8 +11,8 @@ from hrl.algorithms.environments import Evaluation
 from hrl.algorithms.evaluation import evaluate
 from hrl.algorithms.history import History
 from hrl.config.training import LoopConfig, RunConfig
-from hrl.envs.batch import Episode
-from hrl.policies.policy import Policy
+from hrl.envs.episode import Episode
+from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import diverged, write_checkpoint
 from hrl.storage.run_directory import RunDirectory
@@ -21,7 +21,9 @@ from hrl.storage.run_directory import RunDirectory
 class Monitor:
     """Counts steps for a loop, and makes everything that a run leaves behind."""
 
-    def __init__(self, policy: Policy, evaluations: Sequence[Evaluation], loop: LoopConfig) -> None:
+    def __init__(
+        self, policy: Trainable, evaluations: Sequence[Evaluation], loop: LoopConfig
+    ) -> None:
         self.directory: RunDirectory | None = None
         self._policy, self._evaluations, self._loop = policy, evaluations, loop
         self._history = History()

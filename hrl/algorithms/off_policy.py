@@ -21,7 +21,7 @@ from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
 from hrl.policies.controller import Exploration
-from hrl.policies.policy import Policy
+from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import Checkpoint, damage_reported, read_checkpoint
 from hrl.storage.run_directory import NewRunIn, RunDirectory
@@ -30,10 +30,10 @@ Pathlike = str | PathLike[str]
 
 
 class OffPolicyRLAlgorithm:
-    """Trains a TD3 or SAC policy, flat or hierarchical. docs/flags.md explains each setting.
+    """Trains a TD3 or SAC policy, or a team of them. docs/flags.md explains each setting.
 
     Args:
-        policy: a class from `hrl.td3` or `hrl.sac`.
+        policy: a class from `hrl.td3`, `hrl.sac`, or their namesakes in `hrl.multiagent`.
         env: a name, a callable that returns an environment, or an environment.
         eval_env: the same, or a list of them; None for no evaluation.
         policy_kwargs: settings of the policy that differ from the default dictionaries.
@@ -44,7 +44,7 @@ class OffPolicyRLAlgorithm:
 
     def __init__(
         self,
-        policy: type[Policy],
+        policy: type[Trainable],
         env: Any,
         eval_env: Any = None,
         nb_train_steps: int = LoopConfig.nb_train_steps,
@@ -63,7 +63,7 @@ class OffPolicyRLAlgorithm:
         total_steps: int | None = None,
         **settings: Any,
     ) -> None:
-        if not (isinstance(policy, type) and issubclass(policy, Policy)):
+        if not (isinstance(policy, type) and issubclass(policy, Trainable)):
             raise UserError(f"policy is {policy!r}; pass a class from hrl.td3 or hrl.sac")
         refuse_unknown(settings, "OffPolicyRLAlgorithm", LoopConfig)
         self._loop = LoopConfig(
@@ -83,11 +83,12 @@ class OffPolicyRLAlgorithm:
         self._given = {**settings, **(policy_kwargs or {})}
         self._policy_class, self._total_steps = policy, total_steps
         self._settings = PolicySettings.from_kwargs(
-            policy.algorithm, policy.hierarchical, policy_kwargs or {}
+            policy.algorithm, policy.hierarchical, policy_kwargs or {}, policy.multiagent
         )
         self._env_name = environments.name_of(env)
-        self._envs = environments.training_envs(env, self._loop)
-        self._evaluations = environments.evaluation_envs(eval_env, self._envs, self._loop)
+        self._envs = environments.training_envs(env, self._loop, self._settings.team)
+        self._evaluations = environments.evaluation_envs(eval_env, self._envs.roster, self._loop)
+        environments.refuse_overlap(self._envs, self._evaluations)
         self._run: RunConfig | None = None  # set once training has begun
         self._loaded: Checkpoint | None = None
         self._preset = "none"  # recorded only: the command line has applied it already
@@ -95,9 +96,11 @@ class OffPolicyRLAlgorithm:
             _ = self._policy
 
     @cached_property
-    def _policy(self) -> Policy:
+    def _policy(self) -> Trainable:
         compute_reward = attribute(self._envs.envs[0], "compute_reward")
-        policy = self._policy_class(self._envs.task, self._settings, self._loop, compute_reward)
+        policy = self._policy_class.build(
+            self._envs.roster, self._settings, self._loop, compute_reward
+        )
         policy.initialise(RunConfig.seed)
         return policy
 
@@ -196,6 +199,8 @@ class OffPolicyRLAlgorithm:
         self._noise = torch.Generator(policy.device).manual_seed(derive_seed(seed, "exploration"))
         self._rollout = Rollout(policy.controller, self._envs, episode_seed)
         self._rollout.reset(range(self._loop.num_envs))
+        for evaluation in self._evaluations[:1]:
+            evaluation.envs.claim_and_release()
 
     def _warm_up(self, steps: int) -> None:
         for _ in range(0, steps, self._loop.num_envs):

@@ -8,7 +8,7 @@ from typing import Any
 
 import hrl
 from hrl.config.options import options
-from hrl.config.policy import PolicySettings, policy_configs
+from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 
 _LIBRARIES = ("gymnasium", "mujoco", "numpy", "torch")
@@ -27,10 +27,9 @@ def constructor_arguments(
             if known[name].core or name in given or value != known[name].default
         }
 
-    configs = policy_configs(settings.algorithm, settings.hierarchy is not None)
     return listed(vars(loop), LoopConfig) | {
         "_init_setup_model": True,
-        "policy_kwargs": listed(settings.to_kwargs(), *configs),
+        "policy_kwargs": listed(settings.to_kwargs(), *settings.configs),
     }
 
 

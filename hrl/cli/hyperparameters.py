@@ -10,7 +10,7 @@ from hrl.config.presets import choose_preset, preset_settings
 from hrl.config.training import LoopConfig
 
 if TYPE_CHECKING:
-    from hrl.policies.policy import Policy
+    from hrl.policies.trainable import Trainable
 
 
 def typed_flags(args: Namespace) -> dict[str, Any]:
@@ -33,13 +33,14 @@ def with_preset(args: Namespace, policy: str, algorithm: str) -> Arguments:
     return resolved
 
 
-def get_hyperparameters(args: Namespace, policy: "type[Policy]") -> dict[str, Any]:
+def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str, Any]:
     """The keyword arguments of `OffPolicyRLAlgorithm` for `policy`, unchecked and unchanged.
 
     A preset applies only if `args` names one.
     """
     if getattr(args, "preset", None):
-        args = with_preset(args, "hrl" if policy.hierarchical else "fcnet", policy.algorithm)
+        kind = "multi-" * policy.multiagent + ("hrl" if policy.hierarchical else "fcnet")
+        args = with_preset(args, kind, policy.algorithm)
 
     def values_of(*configs: type) -> dict[str, Any]:
         return {
@@ -49,7 +50,8 @@ def get_hyperparameters(args: Namespace, policy: "type[Policy]") -> dict[str, An
             if option.core or name in vars(args)
         }
 
+    groups = policy_configs(policy.algorithm, policy.hierarchical, policy.multiagent)
     return values_of(LoopConfig) | {
         "_init_setup_model": True,
-        "policy_kwargs": values_of(*policy_configs(policy.algorithm, policy.hierarchical)),
+        "policy_kwargs": values_of(*groups),
     }

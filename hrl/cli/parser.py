@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 from hrl.cli import values
 from hrl.config.levels import LevelConfig, SACConfig, TD3Config
 from hrl.config.options import Option, options
-from hrl.config.planned import NetworkConfig, OnPolicyConfig, TeamConfig
+from hrl.config.planned import NetworkConfig, OnPolicyConfig
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import did_you_mean, printable
 
-ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, or my_module:make_env"
+ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, pettingzoo:MODULE or my_module:make_env"
 GROUPS: dict[type, str] = {
     CommandConfig: "command",
     RunConfig: "run",

@@ -12,8 +12,9 @@ from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_prese
 from hrl.cli.parser import Parser, TrainingParser
 from hrl.config.levels import LEVEL_CONFIGS
 from hrl.config.options import options, pick
-from hrl.config.planned import OnPolicyConfig, TeamConfig
+from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import policy_configs
+from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import UserError
 from hrl.experiments.training import run_exp
@@ -28,22 +29,40 @@ class PolicyKind(NamedTuple):
     base_dir: str
     hierarchical: bool
     example: str
+    multiagent: bool = False
 
 
 POLICIES = {
     "fcnet": PolicyKind("FeedForwardPolicy", "data/fcnet", False, "Pendulum-v1 --alg SAC"),
     "hrl": PolicyKind("GoalConditionedPolicy", "data/goal-conditioned", True, "AntMaze --alg SAC"),
+    "multi-fcnet": PolicyKind(
+        "MultiFeedForwardPolicy",
+        "data/multi-fcnet",
+        False,
+        "multiagent-ring_small --shared --maddpg",
+        multiagent=True,
+    ),
+    "multi-hrl": PolicyKind(
+        "MultiGoalConditionedPolicy",
+        "data/multi-goal-conditioned",
+        True,
+        "multiagent-highway-v1 --shared",
+        multiagent=True,
+    ),
 }
 
 
 def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
     """The parser of the command that trains `policy`."""
     kind = POLICIES[policy]
-    description = f"Train a {'hierarchical' if kind.hierarchical else 'flat'} TD3 or SAC policy."
+    form = f"{'hierarchical' if kind.hierarchical else 'flat'} TD3 or SAC"
+    description = (
+        f"Train a team of {form} policies." if kind.multiagent else f"Train a {form} policy."
+    )
     if prog:
         description += f" --policy is {' or '.join(POLICIES)}, and decides which flags there are."
     example = f"example: %(prog)s {kind.example}"
-    return TrainingParser(description, example, False, kind.hierarchical, prog=prog)
+    return TrainingParser(description, example, kind.multiagent, kind.hierarchical, prog=prog)
 
 
 def command(words: Sequence[str], prog: str) -> None:
@@ -69,13 +88,18 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
     args = with_preset(args, policy, algorithm)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))
-    for unavailable in (OnPolicyConfig, TeamConfig):
-        unavailable(**pick(unavailable, typed))
+    OnPolicyConfig(**pick(OnPolicyConfig, typed))  # refuses whichever was typed
+    if not kind.multiagent and (of_teams := pick(TeamConfig, typed)):
+        raise UserError(
+            f"--{next(iter(of_teams))} is a flag of teams; use run_multi_fcnet.py or "
+            "run_multi_hrl.py, or leave it out"
+        )
     seeds = range(run.seed, run.seed + command.n_training)
     places = _places(command, seeds, Path(base_dir) / path_component(args.env_name))
 
-    policy_class = getattr(import_module(f"hrl.{algorithm.lower()}"), kind.class_name)
-    _warn_of_idle_flags(args, set(typed), algorithm, kind.hierarchical)
+    package = "hrl.multiagent" if kind.multiagent else "hrl"
+    policy_class = getattr(import_module(f"{package}.{algorithm.lower()}"), kind.class_name)
+    _warn_of_idle_flags(args, set(typed), algorithm, kind)
     for seed, place in zip(seeds, places, strict=True):
         run_exp(
             env=args.env_name,
@@ -111,16 +135,17 @@ def _places(command: CommandConfig, seeds: range, parent: Path) -> Sequence[Path
     return paths
 
 
-def _warn_of_idle_flags(
-    args: Namespace, typed: set[str], algorithm: str, hierarchical: bool
-) -> None:
+def _warn_of_idle_flags(args: Namespace, typed: set[str], algorithm: str, kind: PolicyKind) -> None:
     """h-baselines takes flags that do nothing in a run. So do we, but we say so."""
-    used = (CommandConfig, RunConfig, LoopConfig, *policy_configs(algorithm, hierarchical))
+    groups = policy_configs(algorithm, kind.hierarchical, kind.multiagent)
+    used = (CommandConfig, RunConfig, LoopConfig, *groups)
     reasons = dict.fromkeys(typed.difference(*map(options, used)), f"with {algorithm}")
     for names, reason, idle in (
         (["actor_update_freq"], "with SAC", algorithm == "SAC"),
-        (["meta_update_freq"], "with a flat policy", not hierarchical),
+        (["meta_update_freq"], "with a flat policy", not kind.hierarchical),
         (["subgoal_testing_rate"], "without --hindsight", not args.hindsight),
+        (["n_agents"], "without --shared", not args.shared),
+        (["global_state"], "without --maddpg", not args.maddpg),
         (
             ["eval_interval", "nb_eval_episodes", "nb_final_eval_episodes", "eval_deterministic"],
             "without --evaluate",

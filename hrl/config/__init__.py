@@ -9,8 +9,16 @@ from hrl.config.levels import LevelConfig, SACConfig, TD3Config
 from hrl.config.options import options
 from hrl.config.planned import NetworkConfig
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.team import TeamConfig
 
-__all__ = ["FEEDFORWARD_PARAMS", "GOAL_CONDITIONED_PARAMS", "SAC_PARAMS", "TD3_PARAMS"]
+__all__ = [
+    "FEEDFORWARD_PARAMS",
+    "GOAL_CONDITIONED_PARAMS",
+    "MULTIAGENT_PARAMS",
+    "MULTI_FEEDFORWARD_PARAMS",
+    "SAC_PARAMS",
+    "TD3_PARAMS",
+]
 
 
 def _as_lists(value: Any) -> Any:
@@ -29,3 +37,5 @@ FEEDFORWARD_PARAMS = (
     _defaults(LevelConfig) | _defaults(ExperienceConfig) | {"act_fun": NetworkConfig.act_fun}
 )
 GOAL_CONDITIONED_PARAMS = FEEDFORWARD_PARAMS | _defaults(HierarchyConfig)
+MULTI_FEEDFORWARD_PARAMS = FEEDFORWARD_PARAMS | _defaults(TeamConfig)
+MULTIAGENT_PARAMS = MULTI_FEEDFORWARD_PARAMS  # its name in h-baselines' last version

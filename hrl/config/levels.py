@@ -75,7 +75,11 @@ class TD3Config(LevelConfig):
     """TD3."""
 
     noise: float = setting(
-        0.1, "standard deviation of exploration, in action half-ranges", NON_NEGATIVE, core=True
+        0.1,
+        "standard deviation of exploration, in action half-ranges; "
+        "for discrete actions, the share that is drawn uniformly",
+        NON_NEGATIVE,
+        core=True,
     )
     target_policy_noise: float = setting(
         0.2, "standard deviation of target smoothing, in the same unit", NON_NEGATIVE, core=True
@@ -90,7 +94,10 @@ class SACConfig(LevelConfig):
     """SAC."""
 
     target_entropy: float | None = setting(
-        None, "entropy to aim for; unset or none, minus the action dimension", core=True
+        None,
+        "entropy to aim for; unset or none, minus the action dimension, "
+        "or for discrete actions that of keeping to one 9 times in 10",
+        core=True,
     )
     initial_temperature: float = setting(1.0, "the entropy's weight at the start", POSITIVE)
 

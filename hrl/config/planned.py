@@ -55,12 +55,3 @@ class OnPolicyConfig(Config):
     vf_iters: int = _planned(3, "TRPO's value epochs")
     vf_stepsize: float = _planned(3e-4, "TRPO's step size for values")
     max_kl: float = _planned(0.01, "TRPO's bound on the KL divergence")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TeamConfig(Config):
-    """Teams."""
-
-    shared: bool = _planned(False, "all agents use one policy", core=True)
-    maddpg: bool = _planned(False, "centralised critics", core=True)
-    n_agents: int = _planned(1, "most agents present at once")

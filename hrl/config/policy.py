@@ -20,6 +20,7 @@ from hrl.config.options import (
     setting,
 )
 from hrl.config.planned import NetworkConfig, OnPolicyConfig
+from hrl.config.team import TeamConfig
 from hrl.errors import UserError
 
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
@@ -126,13 +127,16 @@ class PolicySettings:
     levels: tuple[LevelConfig, ...]
     experience: ExperienceConfig
     hierarchy: HierarchyConfig | None
+    team: TeamConfig | None = None
 
     @classmethod
-    def from_kwargs(cls, algorithm: str, hierarchical: bool, kwargs: Mapping[str, Any]) -> Self:
+    def from_kwargs(
+        cls, algorithm: str, hierarchical: bool, kwargs: Mapping[str, Any], multiagent: bool = False
+    ) -> Self:
         """Read `policy_kwargs`, in either of h-baselines' layouts."""
         values = flatten_kwargs(kwargs)
         owner = f"a {'hierarchical' if hierarchical else 'flat'} {algorithm} policy"
-        refuse_unknown(values, owner, *policy_configs(algorithm, hierarchical))
+        refuse_unknown(values, owner, *policy_configs(algorithm, hierarchical, multiagent))
         for unavailable in (NetworkConfig, OnPolicyConfig):
             unavailable(**pick(unavailable, values))
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
@@ -142,13 +146,14 @@ class PolicySettings:
             levels=_split_levels(LEVEL_CONFIGS[algorithm], values, depth),
             experience=ExperienceConfig(**pick(ExperienceConfig, values)),
             hierarchy=hierarchy,
+            team=TeamConfig(**pick(TeamConfig, values)) if multiagent else None,
         )
 
     def to_kwargs(self) -> dict[str, Any]:
         """Every setting, as `from_kwargs` reads it; a list only where the levels differ."""
         kwargs = {
             name: getattr(config, name)
-            for config in (self.experience, self.hierarchy)
+            for config in (self.experience, self.hierarchy, self.team)
             if config is not None
             for name, option in options(type(config)).items()
             if option.core or not option.planned
@@ -159,16 +164,24 @@ class PolicySettings:
         return kwargs
 
     @property
+    def configs(self) -> tuple[type[Config], ...]:
+        """The groups that these settings come from."""
+        return policy_configs(self.algorithm, self.hierarchy is not None, self.team is not None)
+
+    @property
     def periods(self) -> tuple[int, ...]:
         """The most environment steps that a decision of each level lasts."""
         ratios = self.hierarchy.per_lower_level("meta_period") if self.hierarchy else ()
         return tuple(prod(ratios[level:]) for level in range(len(self.levels)))
 
 
-def policy_configs(algorithm: str, hierarchical: bool) -> tuple[type[Config], ...]:
+def policy_configs(
+    algorithm: str, hierarchical: bool, multiagent: bool
+) -> tuple[type[Config], ...]:
     """The groups of settings that make up a policy's `policy_kwargs`."""
     last = HierarchyConfig if hierarchical else OnPolicyConfig
-    return LEVEL_CONFIGS[algorithm], ExperienceConfig, NetworkConfig, last
+    team = [TeamConfig] if multiagent else []
+    return LEVEL_CONFIGS[algorithm], ExperienceConfig, NetworkConfig, last, *team
 
 
 def flatten_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from hrl.config.training import RunConfig
 from hrl.errors import printable
 
 if TYPE_CHECKING:
-    from hrl.policies.policy import Policy
+    from hrl.policies.trainable import Trainable
     from hrl.storage.run_directory import NewRunIn
 
 
 def run_exp(
     env: Any,
-    policy: "type[Policy]",
+    policy: "type[Trainable]",
     hp: Mapping[str, Any],
     steps: int | None = None,
     dir_name: "str | PathLike[str] | NewRunIn | None" = None,

@@ -6,16 +6,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from hrl.config.levels import SACConfig, TD3Config
+from hrl.learners.draws import chance, normal_like, uniform
 from hrl.learners.losses import squashed_log_prob
 from hrl.learners.networks import MLP
 
 LOG_STD_RANGE = (-20.0, 2.0)
 ATANH_LIMIT = 1 - 1e-6  # atanh is infinite at the action bounds
-
-
-def normal_like(x: Tensor, generator: Generator) -> Tensor:
-    """Standard normal noise in the shape of `x`."""
-    return torch.empty_like(x).normal_(generator=generator)
 
 
 class Actor(nn.Module, ABC):
@@ -31,6 +27,19 @@ class Actor(nn.Module, ABC):
     @abstractmethod
     def log_likelihood(self, inputs: Tensor, action: Tensor) -> Tensor:
         """[B] how likely this actor is to take `action`, up to a positive affine map."""
+
+    def uniform(self, inputs: Tensor, generator: Generator) -> Tensor:
+        """Any action, each as likely as the next."""
+        return uniform((len(inputs), self.action_size), generator)
+
+    def or_uniform(
+        self, action: Tensor, rate: float, inputs: Tensor, generator: Generator
+    ) -> Tensor:
+        """`action`, with a share `rate` of its rows drawn uniformly instead."""
+        if not rate:
+            return action
+        replaced = chance(rate, len(action), generator).unsqueeze(-1)
+        return torch.where(replaced, self.uniform(inputs, generator), action)
 
 
 class DeterministicActor(Actor):
@@ -77,6 +86,10 @@ class GaussianActor(Actor):
         """A reparameterised action, and its [B] log density."""
         unsquashed, noise, log_std = self._draw(inputs, generator)
         return unsquashed.tanh(), squashed_log_prob(unsquashed, noise, log_std)
+
+    def default_entropy(self, inputs: Tensor) -> float:
+        """SAC's target for the mean entropy."""
+        return -self.action_size
 
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
         return self._draw(inputs, generator)[0].tanh()

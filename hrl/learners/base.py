@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -12,8 +13,6 @@ from hrl.learners import losses
 from hrl.learners.actors import Actor
 from hrl.learners.networks import Critics
 from hrl.learners.optimiser import Optimiser, Target
-
-NUM_CRITICS = 2
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
 OfAction = Callable[[Tensor], Tensor]
@@ -49,17 +48,15 @@ class Learner(ABC):
     ) -> None:
         device = next(actor.parameters()).device
         self.actor, self.config, self.actor_update_freq = actor, config, actor_update_freq
-        self.critics = Critics(
-            critic_input_size + actor.action_size,
-            config.layers,
-            config.layer_norm or config.critic_layer_norm,
-            NUM_CRITICS,
-        ).to(device)
+        self.critics = self._make_critics(critic_input_size).to(device)
         self.target_critics = Target(self.critics)
         self.targets: list[Target[Any]] = [self.target_critics]
         self.critic_optimiser = Optimiser(dict(self.critics.named_parameters()), config.critic_lr)
         self.generator = torch.Generator(device)
         self.updates = 0
+
+    def _make_critics(self, input_size: int) -> Critics:
+        return Critics(input_size + self.actor.action_size, 1, self.config)
 
     def initialise(self, seed: int) -> None:
         """Seed the learner's noise and draw its first weights."""
@@ -72,6 +69,10 @@ class Learner(ABC):
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | None]:
         """The action that a target bootstraps from, and its entropy bonus."""
 
+    def current_action(self, actor_input: Tensor) -> Tensor:
+        """What this actor does while another agent's actor is updated."""
+        return self.actor.explore(actor_input, self.generator)
+
     @abstractmethod
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
@@ -83,28 +84,38 @@ class Learner(ABC):
         """Whether the actor and the targets move after the latest update of the critics."""
         return True
 
-    def update(self, batch: Batch, extra_loss: ExtraLoss | None = None) -> Metrics:
-        """One gradient update. `extra_loss` of the actor's fresh action joins the actor's loss."""
+    def update(
+        self, batch: Batch, extra_loss: ExtraLoss | None = None, value: OfAction | None = None
+    ) -> Metrics:
+        """One gradient update.
+
+        Args:
+            extra_loss: of the actor's fresh action; it joins the actor's loss.
+            value: what the actor maximises, if not the critics' value on the batch's inputs.
+        """
         with torch.inference_mode():
             next_action, bonus = self.next_action(batch.next_actor_input)
         metrics = self.update_critics(batch, next_action, bonus)
         if self.actor_is_due:
-            metrics |= self.update_actor(
-                batch, lambda action: self.value(batch.critic_input, action), extra_loss
-            )
+            value = value or partial(self.value, batch.critic_input)
+            metrics |= self.update_actor(batch, value, extra_loss)
             self.move_targets(self.config.tau)
         return metrics
 
     def update_critics(self, batch: Batch, next_action: Tensor, bonus: Tensor | None) -> Metrics:
         """Regress every critic on the target that bootstraps from `next_action`."""
         with torch.no_grad():
-            next_q = self.target_critics.network.q(batch.next_critic_input, next_action)
+            next_q = self.next_values(batch, next_action)
             target = losses.td_target(batch.reward, batch.discount, next_q, bonus)
         q = self.critics.q(batch.critic_input, batch.action)
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         self.critic_optimiser.minimise(loss)
         self.updates += 1
         return {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
+
+    def next_values(self, batch: Batch, next_action: Tensor) -> Tensor:
+        """[K, B] the target critics' values, of which a target takes the least."""
+        return self.target_critics.network.q(batch.next_critic_input, next_action)
 
     def update_actor(
         self, batch: Batch, value: OfAction, extra_loss: ExtraLoss | None = None
@@ -121,10 +132,7 @@ class Learner(ABC):
     def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
         """[B] the critics' verdict on `action`, as the actor hears it."""
         rule = self.config.actor_value or self.default_actor_value
-        if rule == "first":
-            return self.critics.q(critic_input, action, member=0, frozen=True)
-        q = self.critics.q(critic_input, action, frozen=True)
-        return q.amin(0) if rule == "min" else q.mean(0)
+        return self.critics.verdict(torch.cat([critic_input, action], -1), rule).squeeze(-1)
 
     def move_targets(self, tau: float) -> None:
         """Move every target network the share `tau` of the way to its online network."""

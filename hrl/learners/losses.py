@@ -46,7 +46,9 @@ def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor | None) -> Te
     return (objective if weight is None else weight * objective).sum() / -len(value)
 
 
-def temperature_loss(log_temperature: Tensor, log_prob: Tensor, target_entropy: float) -> Tensor:
+def temperature_loss(
+    log_temperature: Tensor, log_prob: Tensor, target_entropy: Tensor | float
+) -> Tensor:
     """Raises the temperature while the entropy, -mean of the [B] `log_prob`, is below target."""
     return -log_temperature * (log_prob.detach().mean() + target_entropy)
 
@@ -56,9 +58,14 @@ def l2_penalty(parameters: Iterable[Tensor]) -> Tensor:
     return torch.stack([parameter.square().sum() for parameter in parameters]).sum() / 2
 
 
+def clipped_noise(noise: Tensor, std: float, clip: float) -> Tensor:
+    """TD3's smoothing noise, from standard normal `noise`."""
+    return (std * noise).clamp(-clip, clip)
+
+
 def smoothed_action(action: Tensor, noise: Tensor, std: float, clip: float) -> Tensor:
     """TD3's target policy smoothing of a [B, A] action, given standard normal `noise`."""
-    return (action + (std * noise).clamp(-clip, clip)).clamp(-1, 1)
+    return (action + clipped_noise(noise, std, clip)).clamp(-1, 1)
 
 
 def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -69,3 +76,31 @@ def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Ten
     constant = unsquashed.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
     squashing = 2 * (unsquashed + F.softplus(-2 * unsquashed))
     return (squashing - 0.5 * noise.square() - log_std).sum(-1) - constant
+
+
+def one_hot_argmax(logits: Tensor) -> Tensor:
+    """[B, A] 1 at the largest of each row's logits."""
+    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
+
+
+def straight_through(noisy_logits: Tensor) -> Tensor:
+    """The one-hot argmax, with the gradient of the softmax (Jang et al. 2017, section 2.2)."""
+    soft = noisy_logits.softmax(-1)
+    return one_hot_argmax(noisy_logits) + (soft - soft.detach())
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """[B] entropy of the softmax of [B, A] logits."""
+    log_prob = logits.log_softmax(-1)
+    return -(log_prob.exp() * log_prob).sum(-1)
+
+
+def expected_minimum(q: Tensor, probability: Tensor) -> Tensor:
+    """[B] the least of [K, B, A] values, averaged over actions of [B, A] `probability`."""
+    return (probability * q.amin(0)).sum(-1)
+
+
+def choice_entropy_target(allowed: Tensor) -> Tensor:
+    """Entropy of keeping to one of N `allowed` actions 9 times in 10; 0 if N is 1."""
+    target = 0.1 * (10 * (allowed - 1).clamp(min=1)).log() - 0.9 * math.log(0.9)
+    return target * (allowed > 1)

@@ -1,14 +1,17 @@
 """Multilayer perceptrons, single or stacked into an ensemble."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from hrl.config.levels import LevelConfig
 from hrl.learners import backprop
 from hrl.learners.backprop import Backprop, Weights
 
+NUM_CRITICS = 2
 OUTPUT_BOUND = 0.003  # output layers start near zero (Lillicrap et al. 2016)
 
 
@@ -51,13 +54,37 @@ class MLP(nn.Module):
 
 
 class Critics(MLP):
-    """An ensemble of Q functions."""
+    """An ensemble of Q functions, which take the action as their last inputs."""
 
-    def __init__(self, inputs: int, layers: Sequence[int], layer_norm: bool, members: int) -> None:
-        super().__init__([inputs, *layers, 1], layer_norm, members)
+    def __init__(self, inputs: int, outputs: int, config: LevelConfig) -> None:
+        layer_norm = config.layer_norm or config.critic_layer_norm
+        super().__init__([inputs, *config.layers, outputs], layer_norm, NUM_CRITICS)
 
-    def q(
-        self, inputs: Tensor, action: Tensor, member: int | None = None, frozen: bool = False
-    ) -> Tensor:
-        """[K, B] values of [B, A] actions, or [B] for one `member`."""
-        return self.forward(torch.cat([inputs, action], -1), member, frozen).squeeze(-1)
+    def q(self, inputs: Tensor, action: Tensor) -> Tensor:
+        """[K, B] values of [B, A] actions."""
+        return self.forward(torch.cat([inputs, action], -1)).squeeze(-1)
+
+    def verdict(self, x: Tensor, rule: str) -> Tensor:
+        """[B, outputs] of the `first` member, or the `min` or `mean` of all. They do not learn."""
+        if rule == "first":
+            return self.forward(x, member=0, frozen=True)
+        values = self.forward(x, frozen=True)
+        return values.amin(0) if rule == "min" else values.mean(0)
+
+
+class ChoiceCritics(Critics):
+    """Critics with one output for each action."""
+
+    def q(self, inputs: Tensor, action: Tensor) -> Tensor:
+        return (self.forward(inputs) * action).sum(-1)
+
+
+class Temperature(nn.Module):
+    """The weight alpha of the entropy, learned as its logarithm."""
+
+    def __init__(self, initial: float) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.tensor(math.log(initial)))
+
+    def forward(self) -> Tensor:
+        return self.log.detach().exp()

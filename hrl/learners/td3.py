@@ -1,26 +1,28 @@
 """TD3 (Fujimoto et al. 2018, arXiv:1802.09477)."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from hrl.config.levels import TD3Config
 from hrl.learners import losses
-from hrl.learners.actors import DeterministicActor, normal_like
+from hrl.learners.actors import Actor, DeterministicActor
 from hrl.learners.base import Learner, Metrics, OfAction
+from hrl.learners.draws import normal_like
 from hrl.learners.optimiser import Optimiser, Target
 
 
 class TD3(Learner):
     """A deterministic actor, a smoothed target action, and delayed actor updates."""
 
-    actor_class = DeterministicActor
+    actor_class: ClassVar[Callable[..., Actor]] = DeterministicActor
     default_actor_value = "first"
     config: TD3Config
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.target_actor = Target(self.actor)
+        self.target_actor: Target[Any] = Target(self.actor)
         self.targets.append(self.target_actor)
         self.actor_optimiser = Optimiser(dict(self.actor.named_parameters()), self.config.actor_lr)
 
@@ -33,6 +35,9 @@ class TD3(Learner):
         noise = normal_like(action, self.generator)
         std, clip = self.config.target_policy_noise, self.config.target_noise_clip
         return losses.smoothed_action(action, noise, std, clip), None
+
+    def current_action(self, actor_input: Tensor) -> Tensor:
+        return self.actor(actor_input)
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from hrl.config.options import one_each
 from hrl.config.policy import HierarchyConfig
-from hrl.envs.task import Bounds, Task
+from hrl.envs.spaces import Bounds
+from hrl.envs.task import Task
 from hrl.errors import UserError
 
 
@@ -97,6 +98,8 @@ def subgoal_space(task: Task, config: HierarchyConfig) -> GoalSpace:
         low = one_each("goal_low", config.goal_low, len(indices), "goal entry")
         high = one_each("goal_high", config.goal_high, len(indices), "goal entry")
         bounds = Bounds.of(low, high)
+    elif declared and config.relative_goals and task.relative_subgoal_bounds:
+        bounds = task.relative_subgoal_bounds
     elif declared and task.subgoal_bounds:
         bounds = task.subgoal_bounds
     else:

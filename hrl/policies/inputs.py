@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from operator import add
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hrl.config.levels import LevelConfig
+from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
 from hrl.errors import UserError
 from hrl.policies.goals import Box, GoalSpace, require_goal_env, sensible
@@ -33,7 +36,8 @@ class Scaler(nn.Module):
         super().__init__()
         self.standardise, self.track_position = standardise, track_position
         self._position = slice(task.state_size - task.context_size, task.state_size)
-        box = Box(sensible(task.observation_bounds))
+        mask = Bounds((0.0,) * task.choices, (1.0,) * task.choices)
+        box = Box(sensible(Bounds(*map(add, task.observation_bounds, mask))))
         self.register_buffer("shift", box.centre.clone())
         self.register_buffer("scale", 1 / box.half_range)
         self._note_idleness()
@@ -47,6 +51,11 @@ class Scaler(nn.Module):
     def _note_idleness(self) -> None:
         identity = not self.shift.any() and bool((self.scale == 1).all())
         self._idle = identity and not self.standardise and not self.track_position
+
+    def record_present(self, observation: np.ndarray, present: np.ndarray) -> None:
+        """`record` those of [N, O] observations that are `present`, if anything is learned."""
+        if (self.standardise or self.track_position) and present.any():
+            self.record(torch.as_tensor(observation[present], device=self.shift.device))
 
     def record(self, observation: Tensor) -> None:
         """Take in [N, O] observations that are being stored."""
@@ -94,7 +103,7 @@ def in_frame(offset: Tensor, heading: Tensor) -> Tensor:
 
 
 class Inputs:
-    """One level's view: parts of the observation, then its goal in `goals`, if it has one."""
+    """One level's view: parts of the observation, its goal in `goals`, the mask of `choices`."""
 
     def __init__(
         self,
@@ -103,13 +112,14 @@ class Inputs:
         scaler: Scaler,
         context: GoalSpace | None,
         goals: GoalSpace | None,
+        choices: int = 0,
     ) -> None:
         if config.goal_encoding != "plain" and goals is None:
             raise UserError(
                 f"goal_encoding is {config.goal_encoding} for a top level that has no goal; "
                 "use plain there, or an observation with achieved_goal and desired_goal"
             )
-        self.config, self._goals = config, goals
+        self.config, self._goals, self.choices = config, goals, choices
         self._views = [_view(name, task, scaler, context) for name in config.state_parts]
         self._heading = None
         if config.heading_key is not None:
@@ -131,6 +141,8 @@ class Inputs:
         parts = [view(observation) for view in self._views]
         if self._goals is not None and target is not None:
             parts += self._encode(self._goals, observation, target)
+        if self.choices:
+            parts.append(observation[..., -self.choices :])
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
     def _encode(self, goals: GoalSpace, observation: Tensor, target: Tensor) -> list[Tensor]:

@@ -5,23 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 
-from hrl.learners.actors import normal_like
+from hrl.learners.draws import chance, normal_like, uniform
 from hrl.policies.goals import GoalSpace
 from hrl.policies.sample import Sample
 from hrl.replay.windows import Windows
 
 RANDOM_CANDIDATES = 8
 CANDIDATE_STD = 0.5  # in half-ranges of the goal box
-
-
-def chance(rate: float, count: int, generator: Generator) -> Tensor:
-    """[count] booleans, each True with probability `rate`."""
-    return torch.rand(count, generator=generator, device=generator.device) < rate
-
-
-def uniform(shape: tuple[int, ...], generator: Generator) -> Tensor:
-    """Uniform draws from [-1, 1]."""
-    return torch.empty(shape, device=generator.device).uniform_(-1, 1, generator=generator)
 
 
 def achieved_action(sample: Sample, goals: GoalSpace) -> Tensor:

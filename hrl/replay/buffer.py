@@ -35,6 +35,18 @@ class Step(NamedTuple):
     terminated: np.ndarray  # [N] nothing follows, so nothing is bootstrapped
     ended: np.ndarray  # [N] terminated, or cut short as by a time limit
     present: np.ndarray  # [N] the slot holds an agent; other rows are never sampled
+    world: "Step | None" = None  # the same step of a team's global state, one row per environment
+
+    def select(self, streams: slice, observation_size: int) -> "Step":
+        """The step of some streams, whose observations are the first entries of their rows."""
+        return Step(
+            observation=self.observation[streams, :observation_size],
+            reward=self.reward[streams],
+            next_observation=self.next_observation[streams, :observation_size],
+            terminated=self.terminated[streams],
+            ended=self.ended[streams],
+            present=self.present[streams],
+        )
 
 
 class Replay:
@@ -69,19 +81,9 @@ class Replay:
         self.size = self.length * self.streams
         self.time = 0
         self.device = device
-        layout = {
-            "observation": Column((observation_size,)),
-            "reward": Column(),
-            "terminated": Column(dtype=torch.bool),
-            "ended": Column(dtype=torch.bool),
-            "present": Column(dtype=torch.bool),
-            "final": Column(dtype=torch.int64),  # where `ended`: the entry of the side table
-            **columns,
-        }
-        row_bytes = sum(prod(column.shape) * column.dtype.itemsize for column in layout.values())
-        _check_memory(
-            self.size * (row_bytes + len(periods) * Decisions.ROW_BYTES), capacity, device
-        )
+        layout = _layout(observation_size, columns)
+        needed = self.size * self.row_bytes(observation_size, columns, len(periods))
+        _check_memory(needed, capacity, device)
         self.columns = {
             name: torch.zeros(self.length, *shape, *column.shape, dtype=column.dtype, device=device)
             for name, column in layout.items()
@@ -95,6 +97,13 @@ class Replay:
         self._free_finals = list(range(self.streams))
         self._finals_by_time: dict[int, list[int]] = {}
 
+    @staticmethod
+    def row_bytes(observation_size: int, columns: Mapping[str, Column], levels: int) -> int:
+        """The memory that one step of one stream takes."""
+        layout = _layout(observation_size, columns).values()
+        stored = sum(prod(column.shape) * column.dtype.itemsize for column in layout)
+        return stored + levels * Decisions.ROW_BYTES
+
     def add(self, step: Step, extras: Mapping[str, Tensor], decided: Sequence[np.ndarray]) -> None:
         """Store a step, the policy's columns, and which streams of each level began a decision."""
         now = self.time % self.length
@@ -102,7 +111,9 @@ class Replay:
             self._by_time[name][now] = getattr(step, name)
         for name, value in extras.items():
             self._by_time[name][now] = to_numpy(value)
+        # The next step's rows, as far as they are known before anyone joins or is reset.
         self._by_time["observation"][(now + 1) % self.length] = step.next_observation
+        self._by_time["present"][(now + 1) % self.length] = step.present & ~step.ended
         self._free_finals += self._finals_by_time.pop(now, [])
         ended = step.ended & step.present
         if np.count_nonzero(ended):
@@ -134,6 +145,18 @@ class Replay:
             return following
         final = take(self._finals, self.get("final", rows))
         return torch.where(ended.unsqueeze(-1), final, following)
+
+
+def _layout(observation_size: int, columns: Mapping[str, Column]) -> dict[str, Column]:
+    return {
+        "observation": Column((observation_size,)),
+        "reward": Column(),
+        "terminated": Column(dtype=torch.bool),
+        "ended": Column(dtype=torch.bool),
+        "present": Column(dtype=torch.bool),
+        "final": Column(dtype=torch.int64),  # where `ended`: the entry of the side table
+        **columns,
+    }
 
 
 def _check_memory(needed: int, capacity: int, device: torch.device) -> None:

@@ -31,6 +31,14 @@ class Windows:
         self.last_rows = self._last_rows(self.first_rows)
 
     def _follow(self, rows: Tensor, n: int) -> tuple[Tensor, Tensor]:
+        if self.period == 1:  # all at once, since long windows are common here
+            ahead = self.replay.later(rows.unsqueeze(1), torch.arange(n, device=rows.device))
+            stops = (self._duration.take(ahead[:, 1:]) == 0) | self.replay.get(
+                "ended", ahead[:, :-1]
+            )
+            count = 1 + (stops.cumsum(1) == 0).sum(1, keepdim=True)
+            offsets = torch.arange(n, device=rows.device)
+            return ahead.gather(1, offsets.minimum(count - 1)), offsets < count
         starts, valid = [rows], [torch.ones_like(rows, dtype=torch.bool)]
         for _ in range(n - 1):
             last = self._last_rows(starts[-1])

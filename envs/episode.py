@@ -1,0 +1,83 @@
+"""What the logs need to know of an episode."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass
+class Episode:
+    """The rewards of an episode so far, and its latest `info`.
+
+    A team's reward for a step is the mean over the agents that acted. `returns` then also holds
+    the sum over them, as `team_return`, and each one's own, as `return/<agent>`.
+    """
+
+    steps: int = 0
+    total_reward: float = 0.0
+    first_reward: float = math.nan
+    last_reward: float = math.nan
+    info: Mapping[Any, Any] = field(default_factory=dict)
+    returns: dict[str, float] = field(default_factory=dict)
+
+    def record(self, reward: float, info: Mapping[Any, Any]) -> None:
+        """Take in one step."""
+        if not self.steps:
+            self.first_reward = reward
+        self.steps += 1
+        self.total_reward += reward
+        self.last_reward, self.info = reward, info
+
+    def record_team(self, rewards: Mapping[str, float], by_agent: bool) -> None:
+        """Take in one step of a team."""
+        self.record(math.fsum(rewards.values()) / len(rewards), {})
+        self.add_returns(rewards, by_agent)
+
+    def add_returns(self, rewards: Mapping[str, float], by_agent: bool) -> None:
+        """Add to the team's return and, with `by_agent`, to each agent's."""
+        own = {f"return/{agent}": reward for agent, reward in rewards.items()} if by_agent else {}
+        for name, reward in {"team_return": math.fsum(rewards.values()), **own}.items():
+            self.returns[name] = self.returns.get(name, 0.0) + reward
+
+    def finish(self) -> Self:
+        """Keep only the numbers of `info`, as copies: environments may reuse the dictionary."""
+        self.info = numbers_in(self.info)
+        return self
+
+    @property
+    def success(self) -> float:
+        """Success at the last step, under either of its usual names; 0 if there is neither."""
+        return self.info.get("is_success", self.info.get("success", 0.0))
+
+
+def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
+    """The entries of `info` that are single numbers."""
+    numbers = (int, float, np.bool_, np.integer, np.floating)
+    single = {
+        str(key): value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+        for key, value in info.items()
+    }
+    return {key: float(value) for key, value in single.items() if isinstance(value, numbers)}
+
+
+def means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each key over the rows that have it, sorted by key."""
+    values = defaultdict(list)
+    for row in rows:
+        for key, value in row.items():
+            values[key].append(value)
+    return {key: sum(found) / len(found) for key, found in sorted(values.items())}
+
+
+def mean_info(episodes: Iterable[Episode]) -> dict[str, float]:
+    """The logs' columns for the numbers in the last `info` of episodes."""
+    return {f"info_at_done/{k}": v for k, v in means(episode.info for episode in episodes).items()}
+
+
+def mean_returns(episodes: Iterable[Episode]) -> dict[str, float]:
+    """The logs' columns for a team's `returns`."""
+    return means(episode.returns for episode in episodes)

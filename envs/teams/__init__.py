@@ -1,0 +1,1 @@
+"""Environments of several agents, as arrays with one slot per agent."""

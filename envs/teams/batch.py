@@ -1,0 +1,94 @@
+"""Copies of a PettingZoo environment, stepped together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hrl.envs.batch import Environments, Outcome, checked_reward
+from hrl.envs.episode import means, numbers_in
+from hrl.envs.teams.protocol import Report, first_step, next_step
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+
+
+class TeamBatch(Environments):
+    """Keeps each agent in one slot for as long as it is present."""
+
+    def __init__(self, envs: Sequence[Any], roster: Roster) -> None:
+        super().__init__(envs, roster, len(envs))
+        self._streams: list[dict[Any, int]] = [{} for _ in envs]  # of the agents present
+
+    def _reset(self, which: Iterable[int], seed_of: Callable[[int], int]) -> None:
+        for i in which:
+            self._vacate(i, list(self._streams[i]))
+            self._seat_newcomers(i, first_step(self.envs[i], seed_of(i)))
+            self._read_state(i)
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        self._renew_arrays()
+        successor, reward = self.observation.copy(), np.zeros(len(actions), np.float32)
+        terminated, ended, joined = np.zeros((3, len(actions)), bool)
+        finished = {}
+        for i in self.running.nonzero()[0].tolist():
+            streams, seat = self._streams[i], self.roster.seat
+            chosen = {agent: seat(agent).action(actions[s]) for agent, s in streams.items()}
+            report = next_step(self.envs[i], chosen)
+            live, paid = set(report.live), {}
+            for agent, s in streams.items():
+                reward[s] = paid[str(agent)] = checked_reward(report.rewards.get(agent, 0.0))
+                terminated[s], ended[s] = bool(report.terminations.get(agent)), agent not in live
+                if agent in report.observations:  # one that left without keeps its last
+                    self._observe(successor[s], agent, report, last=ended[s])
+                self.observation[s] = successor[s]
+            self.episodes[i].record_team(paid, by_agent=bool(self.roster.fixed_slots))
+            acted = list(streams)
+            self._vacate(i, [agent for agent in acted if agent not in live])
+            joined[self._seat_newcomers(i, report)] = True
+            self._read_state(i)
+            if not live:
+                self.running[i] = False
+                self.episodes[i].info = means(numbers_in(report.infos.get(a) or {}) for a in acted)
+                finished[i] = self.episodes[i].finish()
+        return Outcome(successor, reward, terminated, ended, finished, joined)
+
+    def _observe(self, row: np.ndarray, agent: Any, report: Report, last: bool = False) -> None:
+        seat = self.roster.seat(agent)
+        try:
+            seat.observe(row, report.observations[agent], report.infos.get(agent), last)
+        except UserError as error:
+            raise UserError(f"agent {agent!r}: {error}") from None
+
+    def _vacate(self, i: int, agents: Iterable[Any]) -> None:
+        for agent in agents:
+            stream = self._streams[i].pop(agent)
+            self.observation[stream], self.present[stream] = 0, False
+
+    def _seat_newcomers(self, i: int, report: Report) -> list[int]:
+        roster, streams, taken = self.roster, self._streams[i], []
+        if len(report.live) > roster.slots:
+            raise UserError(
+                f"{len(report.live)} agents are present at once and there are {roster.slots} "
+                f"slots; use --shared with --n_agents {len(report.live)} or more"
+            )
+        first = i * roster.slots
+        for agent in report.live:
+            if agent in streams:
+                continue
+            if not roster.fixed_slots:
+                slot = int(self.present[first : first + roster.slots].argmin())
+            elif (slot := roster.fixed_slots.get(str(agent), -1)) < 0:
+                raise UserError(f"the agent {agent!r} is not in possible_agents; add it there")
+            streams[agent] = stream = first + slot
+            self.present[stream] = True
+            self._observe(self.observation[stream], agent, report)
+            taken.append(stream)
+        return taken
+
+    def _read_state(self, i: int) -> None:
+        if self.roster.state is not None:
+            state = self.envs[i].state()
+            try:
+                self.state[i] = self.roster.state.flatten(state)
+            except UserError as error:
+                raise UserError(f"env.state(): {error}, or use --no_global_state") from None

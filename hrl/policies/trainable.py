@@ -1,0 +1,129 @@
+"""What the training loop drives: a controller that acts, and whatever trains it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+import hrl
+from hrl.config.policy import PolicySettings
+from hrl.config.training import LoopConfig
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+from hrl.learners.base import under
+from hrl.policies.batches import ComputeReward
+from hrl.policies.controller import Acting
+from hrl.policies.method import Method
+from hrl.replay.buffer import Step
+from hrl.storage.checkpoints import Checkpoint
+
+_MEANINGS = (
+    *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
+    "heading_key",
+    *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
+)
+
+
+class Trainable(ABC):
+    """One agent's policy, or a team's. The `td3` and `sac` modules bind the class attributes."""
+
+    algorithm: ClassVar[str]
+    hierarchical: ClassVar[bool]
+    multiagent: ClassVar[bool] = False
+    method_class: ClassVar[type[Method]] = Method
+
+    controller: Acting
+
+    def __init__(self, settings: PolicySettings, loop: LoopConfig) -> None:
+        self.settings, self.loop = settings, loop
+        self.device = torch.device(loop.device)
+
+    @classmethod
+    @abstractmethod
+    def build(
+        cls,
+        roster: Roster,
+        settings: PolicySettings,
+        loop: LoopConfig,
+        compute_reward: ComputeReward | None,
+    ) -> Self:
+        """Make the networks and the replay for an environment's agents."""
+
+    @abstractmethod
+    def initialise(self, seed: int) -> None:
+        """Seed every part, and draw the first weights."""
+
+    @abstractmethod
+    def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
+        """Keep a step, with the `extras` that the controller gave when it acted."""
+
+    @abstractmethod
+    def update(self, progress: float) -> None:
+        """One round of gradient updates. `progress` is the share of the run that is done."""
+
+    @abstractmethod
+    def report(self) -> dict[str, float]:
+        """Each level's figures since the last report, as `level_<i>/<name>`."""
+
+    @abstractmethod
+    def parts(self) -> dict[str, Any]:
+        """What a checkpoint holds beside the controller: objects with `state_dict`, by name."""
+
+    @abstractmethod
+    def spaces(self) -> dict[str, Any]:
+        """What a checkpoint says of the environment."""
+
+    def checkpoint(self) -> Checkpoint:
+        """The networks, targets and optimisers, and what it takes to rebuild the controller."""
+        description: dict[str, Any] = {
+            "algorithm": self.algorithm,
+            "hierarchical": self.hierarchical,
+            "hrl_version": hrl.__version__,
+            "method": self.method_class.__name__,
+            "policy_kwargs": self.settings.to_kwargs(),
+            **self.spaces(),
+        }
+        learners = {
+            f"{prefix}.{name}": tensor
+            for prefix, part in self.parts().items()
+            for name, tensor in part.state_dict().items()
+        }
+        tensors = {"controller": self.controller.state_dict(), "learners": learners}
+        return Checkpoint(description, tensors)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Take over the tensors of a checkpoint whose networks fit ours and mean the same."""
+        ours, theirs = _essentials(self.checkpoint()), _essentials(checkpoint)
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                raise UserError(
+                    f"the checkpoint is of another policy: {name} is {theirs.get(name, 'absent')} "
+                    f"there and {ours.get(name, 'absent')} here; use the settings in its run.json"
+                )
+        self.controller.load_state_dict(checkpoint.tensors["controller"])
+        for prefix, part in self.parts().items():
+            part.load_state_dict(under(prefix, checkpoint.tensors["learners"]))
+
+
+def settings_of(checkpoint: Checkpoint) -> PolicySettings:
+    """The settings that a checkpoint was made with."""
+    described = checkpoint.description
+    return PolicySettings.from_kwargs(
+        described["algorithm"],
+        described["hierarchical"],
+        described["policy_kwargs"],
+        multiagent="roster" in described,
+    )
+
+
+def _essentials(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The settings that give the networks' inputs and outputs their meaning, and all shapes."""
+    settings = settings_of(checkpoint).to_kwargs()
+    named = (item for group in checkpoint.tensors.values() for item in group.items())
+    return {
+        "algorithm": checkpoint.description["algorithm"],
+        **{name: settings[name] for name in _MEANINGS if name in settings},
+        **{name: list(tensor.shape) for name, tensor in named},
+    }

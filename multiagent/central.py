@@ -1,0 +1,121 @@
+"""MADDPG (Lowe et al. 2017, arXiv:1706.02275). It changes only what a critic sees.
+
+A sample is one agent's decision, as with local critics. Beside that agent's own inputs and action,
+its critic sees for each other slot whether it is taken, the action in force there, and that
+agent's inputs; or, in place of those inputs, the global state. Empty slots are zeros.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hrl.envs.teams.roster import Roster
+from hrl.learners.base import Batch, ExtraLoss, Metrics
+from hrl.multiagent import others
+from hrl.multiagent.others import Snapshot
+from hrl.multiagent.world import World
+from hrl.policies.controller import Controller
+from hrl.policies.policy import Policy
+from hrl.policies.sample import Sample
+
+Seen = Mapping[Policy, Snapshot]
+
+
+def central_input_sizes(roster: Roster, controllers: Sequence[Controller], own: int) -> list[int]:
+    """For each level, how many inputs the critics of policy `own` have beyond its actor's."""
+    if roster.shared:
+        rest = [controllers[0]] * (roster.slots - 1)
+    else:
+        rest = [*controllers[:own], *controllers[own + 1 :]]
+    sizes = []
+    for level in range(len(controllers[own].actors)):
+        size = sum(1 + other.actors[level].action_size for other in rest)
+        if roster.state is None:
+            size += sum(other.inputs[level].size for other in rest)
+        else:
+            size += roster.state.observation_size + roster.shared * roster.slots
+        sizes.append(size)
+    return sizes
+
+
+class CentralPolicy(Policy):
+    """A policy whose critics see its `team`: all policies, whose replays move in step."""
+
+    team: Sequence[Policy]
+    world: World | None
+
+    def learn(self, sample: Sample, batch: Batch, extra_loss: ExtraLoss | None) -> Metrics:
+        """Others act by their target policies in the critics' target, and by their current ones
+        in the actor's loss."""
+        level, learner = sample.level, self.learners[sample.level]
+        first, last = sample.windows.first_rows[:, 0], sample.windows.last_rows[:, -1]
+        with torch.no_grad():
+            goes_on = ~self.replay.get("ended", last)
+            now = {p: others.at_start(p, level, rows) for p, rows in self._others(first)}
+            then = {
+                p: others.after(p, level, rows, goes_on.repeat_interleave(len(rows) // len(last)))
+                for p, rows in self._others(last)
+            }
+            state, next_state = self._states(first, last)
+            seen = partial(self._seen, batch.critic_input, state, now)
+            joint = batch._replace(
+                critic_input=seen(lambda policy, snapshot: snapshot.in_force),
+                next_critic_input=self._seen(
+                    batch.next_critic_input, next_state, then, partial(_target_action, level)
+                ),
+            )
+
+        def value(action: Tensor) -> Tensor:
+            with torch.no_grad():
+                critic_input = seen(partial(_current_action, level))
+            return learner.value(critic_input, action)
+
+        return learner.update(joint, extra_loss, value)
+
+    def _others(self, rows: Tensor) -> Iterator[tuple[Policy, Tensor]]:
+        """Each policy that other agents use, and their rows at the same moments.
+
+        Under a shared policy there are S - 1 rows for each, from the next slot on and around.
+        """
+        if self.slots == 1:
+            yield from ((policy, rows) for policy in self.team if policy is not self)
+            return
+        slot = (rows % self.slots).unsqueeze(1)
+        around = (slot + torch.arange(1, self.slots, device=self.device)) % self.slots
+        yield self, (rows.unsqueeze(1) - slot + around).flatten()
+
+    def _states(self, first: Tensor, last: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        if self.world is None:
+            return None, None
+        before, after = self.world.around(first // self.slots, last // self.slots)
+        if self.slots == 1:
+            return before, after
+        who = F.one_hot(first % self.slots, self.slots)  # the state does not say whose value it is
+        return torch.cat([before, who], 1), torch.cat([after, who], 1)
+
+    @staticmethod
+    def _seen(
+        own: Tensor,
+        state: Tensor | None,
+        snapshots: Seen,
+        action_of: Callable[[Policy, Snapshot], Tensor | None],
+    ) -> Tensor:
+        """[B, J] a critic's inputs, without the agent's own action."""
+        parts = [own] if state is None else [own, state]
+        for policy, snapshot in snapshots.items():
+            present, action = snapshot.present.unsqueeze(-1), action_of(policy, snapshot)
+            assert action is not None
+            columns = [present, action, snapshot.inputs] if state is None else [present, action]
+            parts.append(torch.where(present, torch.cat(columns, -1), 0).view(len(own), -1))
+        return torch.cat(parts, 1)
+
+
+def _target_action(level: int, policy: Policy, snapshot: Snapshot) -> Tensor:
+    return snapshot.acting(policy.learners[level].next_action(snapshot.inputs)[0])
+
+
+def _current_action(level: int, policy: Policy, snapshot: Snapshot) -> Tensor:
+    return snapshot.acting(policy.learners[level].current_action(snapshot.inputs))

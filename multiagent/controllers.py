@@ -1,0 +1,84 @@
+"""A team's acting. A shared controller needs nothing new: its agents are rows of its batch."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hrl.config.policy import PolicySettings
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+from hrl.learners.base import under
+from hrl.policies.controller import Acting, Controller, Exploration, State
+from hrl.policies.method import Method
+
+
+def has_central_critics(roster: Roster, settings: PolicySettings) -> bool:
+    """With one slot there is nobody else to see, and MADDPG is the plain algorithm."""
+    return settings.team is not None and settings.team.maddpg and roster.slots > 1
+
+
+def controllers_for(
+    roster: Roster, settings: PolicySettings, method_class: type[Method]
+) -> list[Controller]:
+    """The shared controller, or one for each agent."""
+    central, made = has_central_critics(roster, settings), []
+    for task, name in zip(roster.policies, roster.agents or [""], strict=False):
+        try:
+            made.append(Controller(task, settings, method_class, central))
+        except UserError as error:
+            raise error if roster.shared else UserError(f"agent {name!r}: {error}") from None
+    return made
+
+
+def joined(controllers: Sequence[Controller]) -> Acting:
+    """One controller for all slots."""
+    return controllers[0] if len(controllers) == 1 else Independent(controllers)
+
+
+def _named(slot: int, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"agent_{slot}.{name}": value for name, value in values.items()}
+
+
+class Independent(Acting):
+    """A controller for each of S slots. Row i of a batch belongs to slot i mod S.
+
+    Actions are padded to the widest. State and extras are named `agent_<slot>.<name>`.
+    """
+
+    def __init__(self, members: Sequence[Controller]) -> None:
+        super().__init__()
+        self.members = list(members)
+        for slot, member in enumerate(members):
+            self.add_module(f"agent_{slot}", member)
+        self._action_size = max(member.actions.size for member in members)
+
+    def initial_state(self, count: int) -> State:
+        state: State = {}
+        for slot, member in enumerate(self.members):
+            state |= _named(slot, member.initial_state(count // len(self.members)))
+        return state
+
+    def restart(self, state: State, which: Tensor) -> State:
+        by_slot, restarted = which.view(-1, len(self.members)), State()
+        for slot, member in enumerate(self.members):
+            own = under(f"agent_{slot}", state)
+            restarted |= _named(slot, member.restart(own, by_slot[:, slot]))
+        return restarted
+
+    def forward(
+        self, observation: Tensor, state: State, exploration: Exploration | None = None
+    ) -> tuple[Tensor, dict[str, Tensor], State]:
+        by_slot = observation.unflatten(0, (-1, len(self.members)))
+        actions, all_extras, next_state = [], State(), State()
+        for slot, member in enumerate(self.members):
+            action, extras, own = member.forward(
+                by_slot[:, slot, : member.task.observation_size],
+                under(f"agent_{slot}", state),
+                exploration,
+            )
+            actions.append(F.pad(action, (0, self._action_size - action.shape[1])))
+            all_extras |= _named(slot, extras)
+            next_state |= _named(slot, own)
+        return torch.stack(actions, 1).flatten(0, 1), all_extras, next_state

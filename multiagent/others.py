@@ -1,0 +1,78 @@
+"""What other agents were doing at the moments of a sample, and what they would do now."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hrl.policies.policy import Policy
+
+
+class Snapshot(NamedTuple):
+    """M agents of one policy at one moment each, as one level sees them."""
+
+    inputs: Tensor  # [M, I] of their actor
+    present: Tensor  # [M]
+    in_force: Tensor | None  # [M, A] their action, unless they decide anew
+    due: Tensor | None = None  # [M] they decide anew; None if all do
+
+    def acting(self, decided: Tensor) -> Tensor:
+        """[M, A] their actions, if those that are due take the `decided` ones."""
+        if self.due is None or self.in_force is None:
+            return decided
+        return torch.where(self.due.unsqueeze(-1), decided, self.in_force)
+
+
+def at_start(policy: Policy, level: int, rows: Tensor) -> Snapshot:
+    """The agents at `rows` of a policy's replay, with the actions that were in force there."""
+    replay, controller = policy.replay, policy.controller
+    observation = replay.get("observation", rows)
+    above = replay.get(f"target_{level - 1}", rows) if level else controller.context_of(observation)
+    sets_goals = level < len(controller.actors) - 1
+    return Snapshot(
+        inputs=controller.inputs[level](observation, above),
+        present=replay.get("present", rows),
+        in_force=replay.get(f"action_{level}", rows),
+        due=replay.get(f"age_{level}", rows) == 0 if sets_goals else None,
+    )
+
+
+def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot:
+    """The agents one step after `rows`. Those that are not due carry their goal forward.
+
+    Args:
+        goes_on: [M] the sampled agent stayed, so the next rows belong to the same episode and show
+            who joined and who left. Otherwise all remain that did not terminate.
+    """
+    replay, controller = policy.replay, policy.controller
+    following, acted = replay.later(rows, 1), replay.get("present", rows)
+    observation = torch.where(
+        goes_on.unsqueeze(-1), replay.get("observation", following), replay.successor(rows)
+    )
+    present = torch.where(
+        goes_on, replay.get("present", following), acted & ~replay.get("terminated", rows)
+    )
+    new = goes_on & present & (replay.get("ended", rows) | ~acted)
+    own_rows = torch.where(new, following, rows)  # a newcomer inherits no goal
+
+    worker = len(controller.actors) - 1
+    targets = [replay.get(f"target_{upper}", own_rows) for upper in range(min(level + 1, worker))]
+    inputs = controller.inputs[level](
+        observation, targets[level - 1] if level else controller.context_of(observation)
+    )
+    if level == worker:
+        return Snapshot(inputs, present, None)
+    assert controller.method is not None
+    carried = controller.method.goals.action(observation, targets[level])
+    return Snapshot(inputs, present, carried, new | _due(policy, rows, observation, targets))
+
+
+def _due(policy: Policy, rows: Tensor, observation: Tensor, targets: Sequence[Tensor]) -> Tensor:
+    """Whether the period of the last of some levels, or of any above it, is over after `rows`."""
+    ages = [policy.replay.get(f"age_{level}", rows) + 1 for level in range(len(targets))]
+    over = [
+        policy.controller.period_is_over(level, observation, age, target)
+        for level, (age, target) in enumerate(zip(ages, targets, strict=True))
+    ]
+    return torch.stack(over).any(0)

@@ -1,0 +1,50 @@
+"""Whether a team fits in memory, worked out before its replay and critics are made."""
+
+from collections.abc import Sequence
+
+import torch
+
+from hrl.config.policy import PolicySettings
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+from hrl.learners.networks import NUM_CRITICS
+from hrl.memory import free_memory
+from hrl.policies.controller import Controller
+from hrl.policies.policy import COPIES, network_bytes
+from hrl.replay.buffer import Replay
+
+
+def check_memory(
+    roster: Roster,
+    settings: PolicySettings,
+    controllers: Sequence[Controller],
+    central_inputs: Sequence[Sequence[int]],
+    device: torch.device,
+) -> None:
+    """Raise unless the team fits. `central_inputs` is by policy and level."""
+    slots = roster.slots // len(controllers)
+    step = 4 * roster.state.observation_size if roster.state else 0
+    for controller in controllers:
+        size, columns = controller.task.observation_size, controller.columns()
+        step += slots * Replay.row_bytes(size, columns, len(settings.levels))
+    replay = step * settings.experience.buffer_size
+
+    networks, batch = len(controllers) * network_bytes(settings), 0
+    for sizes in central_inputs:
+        for size, level in zip(sizes, settings.levels, strict=True):
+            networks += 4 * NUM_CRITICS * COPIES * size * level.layers[0]
+            rows = size * COPIES * NUM_CRITICS + bool(size) * slots * sum(level.layers)
+            batch = max(batch, 4 * level.batch_size * rows)
+    networks += batch
+
+    free = free_memory(device)
+    if replay + networks <= free:
+        return
+    if networks < free / 2:
+        fix = f"a buffer_size below {(free - networks) // step}"
+    else:
+        fix = "smaller layers, or no --maddpg" if roster.shared else "--shared, or smaller layers"
+    raise UserError(
+        f"a team of {roster.slots} needs {replay / 1e9:,.1f} GB for replay and "
+        f"{networks / 1e9:,.1f} GB for networks, and {free / 1e9:,.1f} GB are free; use {fix}"
+    )

@@ -1,0 +1,144 @@
+"""A team: one policy that all agents share, or one for each."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from hrl.config.policy import PolicySettings
+from hrl.config.training import LoopConfig
+from hrl.envs.episode import means
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+from hrl.learners.base import under
+from hrl.multiagent.central import CentralPolicy, central_input_sizes
+from hrl.multiagent.controllers import controllers_for, has_central_critics, joined
+from hrl.multiagent.sizing import check_memory
+from hrl.multiagent.world import World
+from hrl.policies.batches import ComputeReward
+from hrl.policies.policy import Policy, check_network_size
+from hrl.policies.trainable import Trainable, settings_of
+from hrl.replay.buffer import Step
+from hrl.seeding import derive_seed
+from hrl.storage.checkpoints import Checkpoint
+
+
+def mixed_rewards(reward: np.ndarray, present: np.ndarray, weight: float) -> np.ndarray:
+    """[N, S] each agent's reward, moved the share `weight` towards the mean of those present."""
+    mean = (reward * present).sum(1, keepdims=True) / present.sum(1, keepdims=True).clip(min=1)
+    return (1 - weight) * reward + weight * mean
+
+
+class Team(Trainable):
+    """`hrl.multiagent.td3` and `hrl.multiagent.sac` bind the class attributes."""
+
+    multiagent = True
+
+    def __init__(
+        self,
+        roster: Roster,
+        settings: PolicySettings,
+        loop: LoopConfig,
+        compute_reward: ComputeReward | None = None,
+    ) -> None:
+        super().__init__(settings, loop)
+        assert settings.team is not None
+        self.roster, self._weight = roster, settings.team.team_weight if roster.slots > 1 else 0
+        for name in ("context_relabel_rate", "progress_reward"):
+            if self._weight and getattr(settings.experience, name):
+                raise UserError(
+                    f"{name} works out each agent's own reward anew, and cannot mix in the "
+                    "team's; use --team_reward 0"
+                )
+        check_network_size(settings, self.device, len(roster.policies))
+        controllers = controllers_for(roster, settings, self.method_class)
+        self.controller = joined(controllers).to(self.device)
+        central = has_central_critics(roster, settings)
+        extra_inputs = [
+            central_input_sizes(roster, controllers, own) if central else [0] * len(settings.levels)
+            for own in range(len(controllers))
+        ]
+        check_memory(roster, settings, controllers, extra_inputs, self.device)
+        self.world = World(roster.state, settings, loop) if roster.state else None
+        kind, slots = CentralPolicy if central else Policy, roster.slots // len(controllers)
+        self.members = [
+            kind(controller, loop, compute_reward, slots, extra)
+            for controller, extra in zip(controllers, extra_inputs, strict=True)
+        ]
+        for member in self.members:
+            if isinstance(member, CentralPolicy):
+                member.team, member.world = self.members, self.world
+
+    @classmethod
+    def build(
+        cls,
+        roster: Roster,
+        settings: PolicySettings,
+        loop: LoopConfig,
+        compute_reward: ComputeReward | None,
+    ) -> Self:
+        return cls(roster, settings, loop, compute_reward)
+
+    def initialise(self, seed: int) -> None:
+        for slot, member in enumerate(self.members):
+            member.initialise(derive_seed(seed, "agent", slot) if slot else seed)
+
+    def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
+        slots = self.roster.slots
+        if self._weight:
+            reward, present = step.reward.reshape(-1, slots), step.present.reshape(-1, slots)
+            step = step._replace(reward=mixed_rewards(reward, present, self._weight).ravel())
+        if self.world is not None:
+            assert step.world is not None
+            self.world.store(step.world)
+        if len(self.members) == 1:
+            self.members[0].store(step, extras)
+            return
+        for slot, member in enumerate(self.members):
+            own = step.select(slice(slot, None, slots), member.task.observation_size)
+            member.store(own, under(f"agent_{slot}", extras))
+
+    def update(self, progress: float) -> None:
+        for member in self.members:
+            member.update(progress)
+
+    def report(self) -> dict[str, float]:
+        """Of independent agents, the means, and each one's as `agents/<name>/level_<i>/<name>`."""
+        if len(self.members) == 1:
+            return self.members[0].report()
+        reports = [member.report() for member in self.members]
+        return means(reports) | {
+            f"agents/{agent}/{name}": value
+            for agent, report in zip(self.roster.agents, reports, strict=True)
+            for name, value in report.items()
+        }
+
+    def parts(self) -> dict[str, Any]:
+        parts = {"state_scaler": self.world.scaler} if self.world else {}
+        for slot, member in enumerate(self.members):
+            prefix = f"agent_{slot}." if len(self.members) > 1 else ""
+            parts |= {prefix + name: part for name, part in member.parts().items()}
+        return parts
+
+    def spaces(self) -> dict[str, Any]:
+        return {"roster": asdict(self.roster)}
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Central critics fit one size of team. From another, take the shared actors alone."""
+        slots = checkpoint.description.get("roster", {}).get("slots", 1)
+        team = settings_of(checkpoint).team
+        central = has_central_critics(self.roster, self.settings) or (team and team.maddpg)
+        if not (central and self.roster.shared and slots != self.roster.slots):
+            super().restore(checkpoint)
+            return
+        warnings.warn(
+            f"the checkpoint's critics are for a team of {slots}, so only its actors are taken",
+            stacklevel=2,
+        )
+        untrained = self.checkpoint().tensors["learners"]
+        super().restore(checkpoint._replace(tensors={**checkpoint.tensors, "learners": untrained}))
+        for learner in self.members[0].learners:
+            learner.move_targets(tau=1.0)

@@ -1,0 +1,16 @@
+"""Train a team of hierarchies: python run/run_multi_hrl.py ENV --shared"""
+
+import sys
+from argparse import Namespace
+
+from hrl.cli.main import train_command
+from hrl.cli.train import POLICIES, train
+
+
+def main(args: Namespace, base_dir: str = POLICIES["multi-hrl"].base_dir) -> None:
+    """Train as `args`, from `hrl.cli.parse_options`, says. A mistake raises `ValueError`."""
+    train(args, base_dir, "multi-hrl")
+
+
+if __name__ == "__main__":
+    train_command("multi-hrl", sys.argv[1:])
