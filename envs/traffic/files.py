@@ -62,7 +62,9 @@ def straight(
     ]
 
 
-def inflow(name: str, route: str, per_hour: float, speed: float, **more: Any) -> list[Element]:
+def inflow(
+    name: str, route: str, per_hour: float, speed: float | str, **more: Any
+) -> list[Element]:
     """Evenly timed humans from t = 1, or vehicles of another `type`."""
     flow = {"id": name, "type": HUMAN, "route": route, "begin": 1, "end": 10**9}
     timing = {} if "probability" in more else {"vehsPerHour": per_hour}
@@ -70,7 +72,7 @@ def inflow(name: str, route: str, per_hour: float, speed: float, **more: Any) ->
 
 
 def mixed_inflow(
-    route: str, per_hour: float, share: float, speed: float, **more: Any
+    route: str, per_hour: float, share: float, speed: float | str, **more: Any
 ) -> list[Element]:
     """Two flows, of which the automated one is `share` of the whole."""
     return [

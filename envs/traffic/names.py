@@ -105,6 +105,31 @@ for _i, (_share, _slots) in enumerate([(0.1, 5), (0.25, 13), (0.33, 17)]):
         _about = f"a ramp joins a one-lane road, {_share:.0%} automated"
         _add(_name, "merge:Merge", _about, share=_share, slots=_slots)
 
+_VERSIONS: list[tuple[str, Options]] = [
+    ("penalties for accelerating and stopping", {"stop_penalty": True}),
+    ("a penalty for accelerating", {}),
+    ("no penalty", {"accel_penalty": False}),
+    ("actions are set speeds", {"stop_penalty": True, "sets_speed": True}),
+]
+for _name, _class, _about, _nominal, _team_slots in [
+    ("highway", "Highway", "a congested lane", {"inflow": 2215, "end_speed": 6}, 16),
+    (
+        "i210",
+        "I210",
+        "a synthetic I-210, five congested lanes",
+        {"inflow": 2050, "end_speed": 5},
+        64,
+    ),
+]:
+    for _i, (_more, _own) in enumerate(_VERSIONS):
+        _add(f"{_name}-v{_i}", f"highways:{_class}", f"{_about}; {_more}", [_nominal], **_own)
+        # A team's reward is the same in every version, and it has room for every vehicle.
+        _team = NAMES[f"multiagent-{_name}-v{_i}"]
+        NAMES[f"multiagent-{_name}-v{_i}"] = _team._replace(
+            description=_team.description if "sets_speed" in _own else _about,
+            settings={**_own, "slots": _team_slots},
+        )
+
 _add("flow:singleagent_ring", "rings:SmallRing", "the small ring, 1 automated", horizon=3000)
 _add(
     "flow:multiagent_ring",
@@ -128,3 +153,16 @@ _add(
 )
 _add("flow:singleagent_merge", "merge:Merge", "the merge, 10% automated", _BY_SPEED, horizon=600)
 _add("flow:multiagent_merge", "merge:Merge", "the merge, 10% automated", horizon=600)
+_add("flow:singleagent_bottleneck", "bottleneck:Bottleneck", "four lanes narrow to one")
+_add("flow:singleagent_traffic_light_grid", "grid:LightGrid", "3 x 3 traffic lights")
+_add(
+    "flow:multiagent_traffic_light_grid",
+    "grid:LightGrid",
+    "3 x 3 traffic lights",
+    horizon=400,
+    inflow=300.0,
+    entry_speed=30.0,
+    top_speed=30.0,
+)
+_add("flow:multiagent_highway", "flow_highways:HighwayRamps", "three lanes with two ramps")
+_add("flow:multiagent_i210", "flow_highways:FlowI210", "a synthetic I-210 in free flow")

@@ -1,7 +1,7 @@
 """What a traffic task declares. Its methods run in the user's process, on snapshots."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,19 +37,21 @@ class BaseScenario:
     controller: str | None = None
     whole_goal: bool = False  # goals name the whole observation, as for Flow's tasks
 
+    # One agent's, set by the class or in `__post_init__`. With memory, the first is of one frame.
+    observation_space: spaces.Box = field(init=False, repr=False, compare=False)
+    action_space: spaces.Box = field(init=False, repr=False, compare=False)
+
     controllers: ClassVar[Sequence[str]] = ("human", "follower_stopper", "pi")
-    observation_space: ClassVar[spaces.Box]  # of one agent, and of one frame if there is memory
-    action_space: ClassVar[spaces.Box]
     memory: ClassVar[tuple[int, int]] = (1, 1)  # frames in an observation, and steps between them
     goal_index: ClassVar[int] = 0  # an agent's own speed, ...
     goal_high: ClassVar[float] = 1.0  # ... and the most that a goal asks of it
 
     def __post_init__(self) -> None:
         options.check("team", self.team)
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name in options.OPTIONS and not (value is None and field.default is None):
-                options.check(field.name, value)
+        for option in (each for each in fields(self) if each.name in options.OPTIONS):
+            value = getattr(self, option.name)
+            if value is not None or option.default is not None:
+                options.check(option.name, value)
         if self.controller not in (None, *self.controllers):
             raise UserError(
                 f"this task has no controller {self.controller!r}"

@@ -1,7 +1,5 @@
 """A traffic task as a PettingZoo parallel environment, with one agent for each slot in use."""
 
-# mypy: disable-error-code="import-untyped"
-
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
