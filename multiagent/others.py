@@ -29,12 +29,12 @@ def at_start(policy: Policy, level: int, rows: Tensor) -> Snapshot:
     replay, controller = policy.replay, policy.controller
     observation = replay.get("observation", rows)
     above = replay.get(f"target_{level - 1}", rows) if level else controller.context_of(observation)
-    sets_goals = level < len(controller.actors) - 1
+    age = f"age_{level}"
     return Snapshot(
         inputs=controller.inputs[level](observation, above),
         present=replay.get("present", rows),
         in_force=replay.get(f"action_{level}", rows),
-        due=replay.get(f"age_{level}", rows) == 0 if sets_goals else None,
+        due=replay.get(age, rows) == 0 if age in replay.columns else None,
     )
 
 
@@ -61,6 +61,11 @@ def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot
     inputs = controller.inputs[level](
         observation, targets[level - 1] if level else controller.context_of(observation)
     )
+    if controller.holds_actions:
+        held, age = replay.get("action_0", rows), replay.get("age_0", rows) + 1
+        return Snapshot(
+            inputs, present, held, new | controller.hold_is_over(observation, age, held)
+        )
     if level == worker:
         return Snapshot(inputs, present, None)
     assert controller.method is not None

@@ -29,8 +29,11 @@ INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD
 
 @dataclass(frozen=True, kw_only=True)
 class ExperienceConfig(Config):
-    """Replay, and how it is read."""
+    """Replay, and how it is filled and read."""
 
+    action_repeat: int = setting(
+        1, "steps for which a flat policy holds each action, as one decision", AT_LEAST_ONE
+    )
     buffer_size: int = setting(
         200_000, "replay capacity, in environment steps", AT_LEAST_ONE, core=True
     )
@@ -141,10 +144,13 @@ class PolicySettings:
             unavailable(**pick(unavailable, values))
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
+        experience = ExperienceConfig(**pick(ExperienceConfig, values))
+        if hierarchy and experience.action_repeat > 1:
+            raise UserError("action_repeat is for flat policies; in a hierarchy, use meta_period")
         return cls(
             algorithm=algorithm,
             levels=_split_levels(LEVEL_CONFIGS[algorithm], values, depth),
-            experience=ExperienceConfig(**pick(ExperienceConfig, values)),
+            experience=experience,
             hierarchy=hierarchy,
             team=TeamConfig(**pick(TeamConfig, values)) if multiagent else None,
         )
@@ -171,7 +177,9 @@ class PolicySettings:
     @property
     def periods(self) -> tuple[int, ...]:
         """The most environment steps that a decision of each level lasts."""
-        ratios = self.hierarchy.per_lower_level("meta_period") if self.hierarchy else ()
+        if self.hierarchy is None:
+            return (self.experience.action_repeat,)
+        ratios = self.hierarchy.per_lower_level("meta_period")
         return tuple(prod(ratios[level:]) for level in range(len(self.levels)))
 
 

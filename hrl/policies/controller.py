@@ -17,6 +17,7 @@ from hrl.policies.method import Method
 from hrl.replay.buffer import Column
 
 # For each goal-setting level i: `age_i` [N], the steps since it decided, and `target_i` [N, G].
+# For a flat policy that holds its actions: `age_0`, and `action_0` [N, A].
 State = dict[str, Tensor]
 
 
@@ -73,6 +74,7 @@ class Controller(Acting):
     ) -> None:
         super().__init__()
         self.task, self.settings, self.periods = task, settings, settings.periods
+        self.holds_actions = self.periods[-1] > 1
         hides_position = any("without_position" in level.state_parts for level in settings.levels)
         self.scaler = Scaler(task, settings.experience.normalize_observations, hides_position)
         unchanged = Bounds((-1.0,) * task.choices, (1.0,) * task.choices)
@@ -105,6 +107,9 @@ class Controller(Acting):
         for level, actor in enumerate(self.actors[:-1]):
             state[f"age_{level}"] = torch.full((count,), self.periods[level], device=device)
             state[f"target_{level}"] = torch.zeros(count, actor.action_size, device=device)
+        if self.holds_actions:
+            state["age_0"] = torch.full((count,), self.periods[0], device=device)
+            state["action_0"] = torch.zeros(count, self.actions.size, device=device)
         return state
 
     def restart(self, state: State, which: Tensor) -> State:
@@ -127,9 +132,11 @@ class Controller(Acting):
     def forward(
         self, observation: Tensor, state: State, exploration: Exploration | None = None
     ) -> tuple[Tensor, dict[str, Tensor], State]:
+        target = self.context_of(observation)
+        if self.holds_actions:
+            return self._hold(observation, target, state, exploration)
         extras: dict[str, Tensor] = {}
         next_state: State = {}
-        target = self.context_of(observation)
         due: Tensor | bool = False
         worker = len(self.actors) - 1
         for level in range(worker):
@@ -149,6 +156,28 @@ class Controller(Acting):
             target = subgoal
         action = extras[f"action_{worker}"] = self._act(worker, observation, target, exploration)
         return self.actions.from_unit(action), extras, next_state
+
+    def _hold(
+        self,
+        observation: Tensor,
+        target: Tensor | None,
+        state: State,
+        exploration: Exploration | None,
+    ) -> tuple[Tensor, dict[str, Tensor], State]:
+        age, action = state["age_0"], state["action_0"]
+        due = self.hold_is_over(observation, age, action)
+        if due.any():
+            chosen = self._act(0, observation, target, exploration)
+            action, age = torch.where(due.unsqueeze(-1), chosen, action), age.masked_fill(due, 0)
+        extras = {"action_0": action, "age_0": age}
+        return self.actions.from_unit(action), extras, extras | {"age_0": age + 1}
+
+    def hold_is_over(self, observation: Tensor, age: Tensor, action: Tensor) -> Tensor:
+        """[N] whether `action` has been held for long enough, or is no longer allowed."""
+        over = age >= self.periods[0]
+        if choices := self.task.choices:
+            return over | ((action * observation[..., -choices:]).sum(-1) == 0)
+        return over
 
     def period_is_over(
         self, level: int, observation: Tensor, age: Tensor, target: Tensor

@@ -94,9 +94,9 @@ class Policy(Trainable):
             learner.initialise(derive_seed(seed, "learner", level))
 
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
-        upper = range(len(self.learners) - 1)
-        decided = [to_numpy(extras[f"age_{level}"]) == 0 for level in upper]
-        self.replay.add(step, extras, [*decided, step.present])
+        ages = (extras.get(f"age_{level}") for level in range(len(self.learners)))
+        decided = [step.present if age is None else to_numpy(age) == 0 for age in ages]
+        self.replay.add(step, extras, decided)
         self.controller.scaler.record_present(step.observation, step.present)
 
     def update(self, progress: float) -> None:

@@ -21,7 +21,7 @@ from hrl.storage.checkpoints import Checkpoint
 
 _MEANINGS = (
     *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
-    "heading_key",
+    *("heading_key", "action_repeat"),
     *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
 )
 
