@@ -1,10 +1,17 @@
-"""What every benchmark records beside its figures."""
+"""What the benchmarks share: training as a user would, and recording the results."""
 
+import csv
 import json
 import os
 import platform
 import re
+import shlex
 import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -33,3 +40,44 @@ def save(name: str, result: dict[str, Any]) -> None:
     path = RESULTS / f"{name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def saved(folder: str) -> list[dict[str, Any]]:
+    """The results in `results/<folder>/`, by name."""
+    return [json.loads(path.read_text()) for path in sorted((RESULTS / folder).glob("*.json"))]
+
+
+@contextmanager
+def trained(words: Sequence[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Run a script of the checkout in a process of its own. Gives its run, and what that cost."""
+    result = {"command": shlex.join(["python", *words])} | provenance()
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        process = subprocess.Popen([sys.executable, ROOT / words[0], *words[1:]], cwd=folder)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"{result['command']} failed")
+        result |= {
+            "minutes": round((time.perf_counter() - started) / 60, 1),
+            "cpu_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 1),
+            "peak_mb": megabytes(usage.ru_maxrss),
+        }
+        (run,) = Path(folder).glob("data/*/*/*")
+        yield run, result
+
+
+def megabytes(max_rss: int) -> int:
+    """A peak size as the system reports it, in MB."""
+    return round(max_rss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def rows_of(path: Path) -> list[dict[str, float]]:
+    """One of a run's CSV files."""
+    with path.open(newline="") as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A table as docs/results.md shows it."""
+    first, *rest = (f"| {' | '.join(map(str, cells))} |" for cells in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *rest])

@@ -1,5 +1,7 @@
 """What the levels see, which goals they set, and what is logged about them."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -184,3 +186,17 @@ def test_means_weigh_every_update_alike():
         )
     assert means.pop() == {"q": 60, "rare": 3}
     assert means.pop() == {}
+
+
+def test_a_held_action_is_one_decision():
+    policy = collected(FLAT["TD3"], partial(Counter, 5), 10, {"action_repeat": 3, "gamma": 0.5})
+    actions = policy.replay.columns["action_0"].flatten()[:10].tolist()
+    rows = policy.replay.decisions[0].since(0).tolist()
+    batch = batch_at(policy, 0, rows)
+
+    assert rows == [0, 3, 5, 8]
+    assert actions == [actions[row] for row in (0, 0, 0, 3, 3, 5, 5, 5, 8, 8)]
+    assert len(set(actions)) == 4
+    assert batch.reward.tolist() == [1 + 2 + 3, 4 + 5] * 2
+    assert batch.discount.tolist() == [0.5] * 4
+    assert (10 * batch.next_actor_input + 10).flatten().tolist() == pytest.approx([3, 5] * 2)

@@ -122,6 +122,10 @@ def _state_of(env: Any) -> Task | None:
         state = env.state() if hasattr(env, "state") else None
     except NotImplementedError:
         return None
+    except AttributeError as error:
+        if error.name != "metadata":  # which PettingZoo reads to say "not implemented"
+            raise
+        return None
     if state is None:
         return None
     space = getattr(env, "state_space", None)
