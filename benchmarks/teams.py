@@ -27,7 +27,10 @@ FORMS = {
     "maddpg": ["--maddpg"],
     "shared-maddpg": ["--shared", "--maddpg"],
 }
-FLAGS = ["--alg", "SAC", "--total_steps", "40000", "--initial_exploration_steps", "4000", "--num_envs", "16", "--nb_rollout_steps", "16", "--nb_train_steps", "2", "--model_params:layers", "64", "64", "--critic_layer_norm", "--batch_size", "256", "--actor_lr", "1e-3", "--critic_lr", "1e-3", "--final_lr_scale", "0.1", "--gamma", "0.9", "--tau", "0.02", "--n_step", "3", "--actor_value", "mean", "--initial_temperature", "0.05", "--normalize_observations"]
+FLAGS = """--alg SAC --total_steps 40000 --initial_exploration_steps 4000 --num_envs 16
+    --nb_rollout_steps 16 --nb_train_steps 2 --model_params:layers 64 64 --critic_layer_norm
+    --batch_size 256 --actor_lr 1e-3 --critic_lr 1e-3 --final_lr_scale 0.1 --gamma 0.9 --tau 0.02
+    --n_step 3 --actor_value mean --initial_temperature 0.05 --normalize_observations"""
 
 Act = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -59,8 +62,14 @@ def baselines(task: str) -> dict[str, Any]:
 
 
 def measure(task: str, form: str, seed: int) -> dict[str, Any]:
-    words = ["run/run_multi_fcnet.py", TASKS[task], *FORMS[form], "--seed", str(seed), *FLAGS]
-    with trained(words) as (run, result):
+    words = [
+        "run/run_multi_fcnet.py",
+        TASKS[task],
+        *FORMS[form],
+        "--seed",
+        str(seed),
+    ]
+    with trained(words + FLAGS.split()) as (run, result):
         env, act = make(TASKS[task]), load_policy(run).act
     result |= {"form": form, "seed": seed, "return": score(env, act)}
     if task == "speaker":
