@@ -39,9 +39,20 @@ def register(
     """
     if not callable(factory):
         raise UserError(f"the factory of {name!r} is not callable; pass a class or a function")
-    if traffic.factory(name) or (name in _REGISTRY and isinstance(_REGISTRY[name].source, str)):
+    if is_built_in(name):
         raise UserError(f"{name!r} is a built-in environment; choose another name")
     _REGISTRY[name] = _Entry(factory, evaluation or ({},))
+
+
+def is_built_in(name: str) -> bool:
+    """Whether `name` is one of ours. Their options are checked, and name no file or module."""
+    ours = name in _REGISTRY and isinstance(_REGISTRY[name].source, str)
+    return ours or bool(traffic.factory(name))
+
+
+def reaches_outside(name: str) -> bool:
+    """Whether building `name` may import a module, or read a file, that the name chooses."""
+    return ":" in name and name not in _REGISTRY and name not in traffic.NAMES
 
 
 def make(name: str, /, **env_kwargs: Any) -> Any:

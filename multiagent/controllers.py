@@ -82,3 +82,24 @@ class Independent(Acting):
             all_extras |= _named(slot, extras)
             next_state |= _named(slot, own)
         return torch.stack(actions, 1).flatten(0, 1), all_extras, next_state
+
+
+class AtRandom(Acting):
+    """Takes every allowed action as often as any other, as warm-up does."""
+
+    def __init__(self, roster: Roster, seed: int) -> None:
+        super().__init__()
+        settings = PolicySettings.from_kwargs("TD3", False, {"layers": [1]})
+        self.idle = joined(controllers_for(roster, settings, Method))
+        self._uniform = Exploration(torch.Generator().manual_seed(seed), uniform=True)
+
+    def initial_state(self, count: int) -> State:
+        return {}
+
+    def restart(self, state: State, which: Tensor) -> State:
+        return state
+
+    def forward(
+        self, observation: Tensor, state: State, exploration: Exploration | None = None
+    ) -> tuple[Tensor, dict[str, Tensor], State]:
+        return self.idle.forward(observation, state, self._uniform)

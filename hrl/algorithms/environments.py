@@ -90,13 +90,29 @@ def evaluation_envs(source: Any, trained: Roster, config: LoopConfig) -> list[Ev
     episodes = max(config.nb_eval_episodes, config.nb_final_eval_episodes or 0)
     evaluations = []
     for options in registry.evaluation_options(source):
-        make = _maker(source, config, options)
-        first = make()
-        count = min(episodes, attribute(first, "max_copies") or MAX_EVALUATION_BATCH)
-        envs = _batch(first, make, count, _roster_under(trained, first))
-        label = ", ".join(f"{name} {value}" for name, value in options.items())
-        evaluations.append(Evaluation(envs, label))
+        envs = evaluation_batch(_maker(source, config, options), trained, episodes)
+        evaluations.append(Evaluation(envs, label_of(options)))
     return evaluations
+
+
+def label_of(options: Mapping[str, Any]) -> str:
+    """An environment's options as text."""
+    return ", ".join(f"{name} {value}" for name, value in options.items())
+
+
+def evaluation_batch(
+    make: Callable[[], Any], trained: Roster | None, episodes: int
+) -> Environments:
+    """Copies that play `episodes` episodes, under the controller of `trained` or under any."""
+    first = make()
+    count = min(episodes, attribute(first, "max_copies") or MAX_EVALUATION_BATCH)
+    roster = any_roster(first) if trained is None else _roster_under(trained, first)
+    return _batch(first, make, count, roster)
+
+
+def any_roster(env: Any) -> Roster:
+    """The agents of `env`, each with a policy of its own if they are known ahead."""
+    return _roster(env, TeamConfig(shared=not getattr(env, "possible_agents", None)))
 
 
 def _roster_under(trained: Roster, env: Any) -> Roster:
@@ -109,7 +125,11 @@ def _roster_under(trained: Roster, env: Any) -> Roster:
         return [(task.parts, task.action_shape, task.choices) for task in team.policies]
 
     if outline(roster) != outline(trained):
-        raise UserError("the spaces of eval_env differ in shape from env's; make them agree")
+        hint = "" if trained.shared else " (only a --shared policy acts for other agents)"
+        raise UserError(
+            "the spaces of the evaluation environment differ in shape from those that the policy "
+            f"trains on; make them agree{hint}"
+        )
     return roster
 
 

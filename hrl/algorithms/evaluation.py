@@ -17,27 +17,35 @@ from hrl.seeding import derive_seed
 MAX_EPISODE_STEPS = 1_000_000
 
 
+def episode_seed(seed: int, number: int) -> int:
+    """What `play` resets its episode `number` with, whoever acts."""
+    return derive_seed(seed, "episode", number)
+
+
 def play(
     controller: Acting, envs: Environments, episodes: int, seed: int, deterministic: bool
 ) -> list[Episode]:
     """Play exactly `episodes` episodes, as many at a time as there are environments.
 
-    Every episode that starts also finishes, so short ones are not favoured.
+    Every episode that starts also finishes, so short ones are not favoured. They are returned in
+    the order in which they began.
     """
     numbers = count()
-    rollout = Rollout(controller, envs, lambda _: derive_seed(seed, "episode", next(numbers)))
+    rollout = Rollout(controller, envs, lambda _: episode_seed(seed, next(numbers)))
     generator = torch.Generator(rollout.device).manual_seed(derive_seed(seed, "noise"))
     finished: list[Episode] = []
     while len(finished) < episodes:
         rollout.reset(range(min(envs.count, episodes - len(finished))))
+        ended: dict[int, Episode] = {}
         for _ in range(MAX_EPISODE_STEPS):
-            finished += rollout.step(None if deterministic else Exploration(generator))[2].values()
+            ended |= rollout.step(None if deterministic else Exploration(generator))[2]
             if not envs.running.any():
                 break
         else:
             raise UserError(
                 f"an evaluation episode passed {MAX_EPISODE_STEPS} steps; set --horizon"
             )
+        finished += [ended[env] for env in sorted(ended)]
     envs.release()
     return finished
 

@@ -13,6 +13,7 @@ from hrl.errors import UserError, printable
 # name: (help, module). A module has `command(words, prog)`, and is imported only when chosen.
 COMMANDS = {
     "train": ("train a policy: hrl train ENV --policy POLICY [flags]", "hrl.cli.train"),
+    "eval": ("score a policy or a controller: hrl eval RUN [flags]", "hrl.cli.evaluate"),
     "plot": ("draw learning curves and tables: hrl plot FOLDER [flags]", "hrl.cli.plot"),
 }
 

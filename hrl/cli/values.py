@@ -1,11 +1,12 @@
 """From the words of a command line to values. Only types are checked here, and never ranges."""
 
 import argparse
-import json
 from collections.abc import Callable
 from typing import Any
 
 from hrl.config.options import Option
+from hrl.errors import UserError
+from hrl.storage.reading import parse_json
 
 
 def whole_number(word: str) -> int:
@@ -27,10 +28,7 @@ def widths(word: str) -> int | list[int]:
 
 def json_object(word: str) -> dict[str, Any]:
     """A JSON object."""
-    value = json.loads(word)
-    if not isinstance(value, dict):
-        raise ValueError(word)
-    return value
+    return parse_json(word, "it")
 
 
 _READERS: dict[type, tuple[Callable[[str], Any], str]] = {
@@ -50,8 +48,9 @@ def read(option: Option, word: str) -> Any:
     reader, expected = _READERS[option.kind]
     try:
         return widths(word) if option.name == "layers" else reader(word)
-    except (ValueError, RecursionError):
-        raise argparse.ArgumentTypeError(f"{word!r} is not {expected}") from None
+    except ValueError as error:
+        reason = f": {error}" if isinstance(error, UserError) else ""
+        raise argparse.ArgumentTypeError(f"{word[:200]!r} is not {expected}{reason}") from None
 
 
 def fits(option: Option, word: str) -> bool:

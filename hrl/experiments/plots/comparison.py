@@ -1,23 +1,21 @@
 """A comparison of runs, from folders to files. Nothing is written until all has been read."""
 
 import math
-import re
-import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from hrl.algorithms.display import say
+from hrl.algorithms.display import say, warn
 from hrl.config.plots import EVALUATION, TRAINING
-from hrl.errors import UserError, printable
+from hrl.errors import UserError
+from hrl.experiments import outputs
 from hrl.experiments.plots import drawing, tables
 from hrl.experiments.plots.curves import name_missing_seeds, read_curves
 from hrl.experiments.plots.grouping import Group, differences, group_runs
 from hrl.experiments.plots.runs import NothingLoggedError
 from hrl.experiments.plots.statistics import Summary
-from hrl.storage.files import replace_file, writing
 
 MAX_EVALUATIONS = 100
 
@@ -51,9 +49,9 @@ class Plot:
     def make(self) -> None:
         """Read the runs, write the files, and say what was found."""
         self._check()
-        groups = group_runs(self.folders, self.names, self.pool, _warn)
+        groups = group_runs(self.folders, self.names, self.pool, warn)
         charts = self._charts(groups)
-        name_missing_seeds(groups, _warn)
+        name_missing_seeds(groups, warn)
         files: dict[Path, bytes] = {}
         tasks = groupby(groups, key=lambda group: group.task)
         report = [line for task, some in tasks for line in _differences(task, list(some))]
@@ -66,7 +64,7 @@ class Plot:
         for line in [*report, *(f"Wrote {path}" for path in files)]:
             say(line)
         if self.show and not drawing.show(list(charts.values())):
-            _warn("there is no display for --show; open the file instead")
+            warn("there is no display for --show; open the file instead")
 
     def _check(self) -> None:
         if self.names and len(self.names) != len(self.folders):
@@ -83,8 +81,8 @@ class Plot:
             ("--csv", self.csv, (".csv",)),
             ("--table", self.table, tuple(tables.FORMATS)),
         ):
-            if isinstance(path, Path) and path.suffix.lower() not in endings:
-                raise UserError(f"{flag} is {path}; name a file ending in {' or '.join(endings)}")
+            if isinstance(path, Path):
+                outputs.check_ending(flag, path, endings)
         if self.csv and isinstance(self.table, Path) and self.csv.resolve() == self.table.resolve():
             raise UserError(f"--csv and --table are both {self.csv}; give each its own file")
 
@@ -95,7 +93,7 @@ class Plot:
         charts, failures = {}, []
         for log in _evaluations(groups) if self.use_eval else [None]:
             try:
-                curves = read_curves(groups, log, x, y, self.summary, _warn)
+                curves = read_curves(groups, log, x, y, self.summary, warn)
             except NothingLoggedError as error:
                 failures.append(error)
                 continue
@@ -112,7 +110,7 @@ class Plot:
         if not charts:
             raise failures[0]
         for failure in failures:
-            _warn(str(failure))
+            warn(str(failure))
         return charts
 
     def _outputs(self, chart: drawing.Chart) -> tuple[dict[Path, bytes], list[str]]:
@@ -120,7 +118,7 @@ class Plot:
         with warnings.catch_warnings(record=True) as caught:
             files = {self.out: drawing.comparison(chart, self.out.suffix[1:].lower())}
         if caught:  # most often one for each letter that the font lacks
-            _warn(f"matplotlib says: {caught[0].message}")
+            warn(f"matplotlib says: {caught[0].message}")
         if self.csv:
             files[self.csv] = tables.points(chart.curves, chart.xlabel, chart.ylabel).encode()
         if not self.table:
@@ -154,14 +152,6 @@ def _differences(task: str, groups: Sequence[Group]) -> list[str]:
 
 def _write(files: dict[Path, bytes], inputs: set[Path]) -> None:
     for path in files:
-        is_log = re.fullmatch(r"(train|eval_\d+)\.csv", path.name.lower()) and path.exists()
-        if is_log or path.resolve() in inputs:
-            raise UserError(f"{path} is a run's log; write to another file")
+        outputs.refuse_log(path, inputs)
     for path, data in files.items():
-        with writing(path, "file"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, data)
-
-
-def _warn(text: str) -> None:
-    print(f"warning: {printable(text)}", file=sys.stderr)
+        outputs.write(path, data)

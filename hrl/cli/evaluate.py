@@ -1,0 +1,82 @@
+"""The evaluation command, which `run/run_eval.py` and `hrl eval` share."""
+
+import secrets
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from hrl.cli import values
+from hrl.cli.parser import ALL_OPTIONS, Parser
+from hrl.config.scores import RANDOM
+from hrl.config.training import RunConfig
+
+
+def add_setting(parser: Parser, name: str, text: str | None = None) -> None:
+    """Offer one of training's flags."""
+    option = ALL_OPTIONS[name]
+    parser.add_argument(
+        f"--{name}",
+        type=partial(values.read, option),
+        metavar="JSON" if option.kind is dict else "N",
+        help=text or option.help,
+    )
+
+
+def add_checkpoint_number(parser: Parser) -> None:
+    """Offer `--ckpt_num`."""
+    parser.add_argument(
+        "--ckpt_num", type=values.whole_number, metavar="N", help="its step (default: the latest)"
+    )
+
+
+def make_parser(prog: str | None) -> Parser:
+    """h-baselines' flags come first."""
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s RUN [flags]\n       %(prog)s ENV --controller NAME [NAME ...] [flags]",
+        description="Play episodes without noise, and score them.",
+        epilog="example: %(prog)s data/my-run --num_rollouts 20 --csv scores.csv",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("target", metavar="RUN", help="a run directory, or one of its checkpoints")
+    add_checkpoint_number(parser)
+    add(
+        "--num_rollouts",
+        type=values.whole_number,
+        default=1,
+        metavar="N",
+        help="episodes in each evaluation environment (default: %(default)s)",
+    )
+    add("--no_render", action="store_true", help="open no window")
+    add("--random_seed", action="store_true", help="pick a new seed, and print it")
+    add("--env_name", metavar="ENV", help="play in this environment")
+    add_setting(parser, "env_kwargs", "options, as JSON, that replace or add to the run's")
+    add_setting(parser, "horizon")
+    add_setting(parser, "seed", f"of the episodes (default: the run's, or {RunConfig.seed})")
+    add(
+        "--controller",
+        nargs="+",
+        default=(),
+        metavar="NAME",
+        help=f"score these too: {RANDOM}; on roads human, follower_stopper, pi; at signals fixed",
+    )
+    add("--csv", type=Path, metavar="FILE", help="write one row for each episode")
+    return parser
+
+
+def command(words: Sequence[str], prog: str | None) -> None:
+    """Parse `words` and evaluate."""
+    parser = make_parser(prog)
+    args = vars(parser.parse_args(words))
+    if args.pop("random_seed"):
+        if args["seed"] is not None:
+            parser.error("--random_seed and --seed contradict each other")
+        args["seed"] = secrets.randbelow(2**31)
+    # After `--help`, which must load no torch.
+    from hrl.experiments.scores.report import report
+    from hrl.experiments.scores.scoring import Scoring
+
+    csv, _ = args.pop("csv"), args.pop("no_render")
+    args["env_kwargs"] = args["env_kwargs"] or {}
+    report(Scoring(**args), csv)

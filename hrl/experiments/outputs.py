@@ -1,0 +1,37 @@
+"""The files that a user asks a command for."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from hrl.errors import UserError
+from hrl.storage.files import replace_file, writing
+
+
+def check_ending(flag: str, path: Path, endings: Sequence[str]) -> None:
+    """Raise unless `path`, which `flag` names, has one of the `endings`."""
+    if path.suffix.lower() not in endings:
+        raise UserError(f"{flag} is {path}; name a file ending in {' or '.join(endings)}")
+
+
+def refuse_log(path: Path, inputs: Collection[Path] = ()) -> None:
+    """Raise if writing `path` would replace a run's log, or one of the resolved `inputs`."""
+    is_log = re.fullmatch(r"(train|eval_\d+)\.csv", path.name.lower()) and path.exists()
+    if is_log or path.resolve() in inputs:
+        raise UserError(f"{path} is a run's log; write to another file")
+
+
+def check_writable(path: Path) -> None:
+    """Raise now, and not after the work, if `path` cannot be written. Creates nothing."""
+    with writing(path, "file"):
+        if path.is_dir():
+            raise UserError(f"{path} is a folder; name a file")
+        TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
+
+
+def write(path: Path, data: bytes) -> None:
+    """Give `path` its content, whole or not at all."""
+    with writing(path, "file"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, data)

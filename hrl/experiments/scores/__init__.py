@@ -1,0 +1,1 @@
+"""Scores of trained policies, of built-in controllers and of random actions."""

@@ -1,0 +1,142 @@
+"""Episodes of a trained policy, of built-in controllers and of random actions, on equal seeds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hrl.algorithms import hardware
+from hrl.algorithms.environments import evaluation_batch, label_of
+from hrl.algorithms.evaluation import episode_seed, play
+from hrl.algorithms.loading import load_controller
+from hrl.config.scores import MAX_EPISODES, POLICY, RANDOM
+from hrl.config.training import LoopConfig, RunConfig
+from hrl.envs import registry
+from hrl.envs.batch import Environments
+from hrl.envs.episode import Episode, mean_info
+from hrl.envs.traffic import names as traffic
+from hrl.errors import UserError
+from hrl.experiments.scores.stage import Options, Stage
+from hrl.multiagent.controllers import AtRandom
+from hrl.policies.controller import Acting
+from hrl.seeding import derive_seed, seed_globals
+from hrl.storage.checkpoints import INDEX, find_checkpoint
+
+Row = dict[str, Any]
+
+
+class Series(NamedTuple):
+    """Who acts, in which of the evaluation environments."""
+
+    controller: str
+    env_index: int
+    options: Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """What to play. The flags of `hrl eval` describe the fields."""
+
+    target: str | PathLike[str]  # a run, a checkpoint or, for controllers alone, an environment
+    controller: Sequence[str] = ()
+    num_rollouts: int = 1
+    ckpt_num: int | None = None
+    env_name: str | None = None
+    env_kwargs: Options = field(default_factory=dict)
+    horizon: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.num_rollouts <= MAX_EPISODES:
+            raise UserError(f"num_rollouts is {self.num_rollouts}; use 1 to {MAX_EPISODES:,}")
+        LoopConfig(horizon=self.horizon)
+        if self.seed is not None:
+            RunConfig(seed=self.seed)
+
+    def resolve(self) -> tuple[Path | None, Stage]:
+        """The checkpoint, unless only controllers play, and the stage."""
+        path, checkpoint = Path(self.target), None
+        is_run = any((path / name).exists() for name in (INDEX, "run.json", "checkpoints"))
+        if self.controller and not is_run:
+            if self.ckpt_num is not None or self.env_name is not None:
+                raise UserError(f"{path} is no run; drop --ckpt_num and --env_name, or name a run")
+            stage = Stage(str(self.target))
+        else:
+            checkpoint = numbered_checkpoint(path, self.ckpt_num)
+            stage = Stage.of_run(checkpoint, self.env_name, self.env_kwargs)
+        given: dict[str, Any] = {"seed": self.seed, "horizon": self.horizon}
+        return checkpoint, replace(stage, **{k: v for k, v in given.items() if v is not None})
+
+    def series(self, checkpoint: Path | None, stage: Stage) -> Iterator[tuple[Series, list[Row]]]:
+        """Play each series in turn. All are built first, so that a mistake shows at once."""
+        seed = derive_seed(stage.seed, "scoring")
+        roster, policy = load_controller(checkpoint) if checkpoint else (None, None)
+        names = [POLICY] * bool(checkpoint) + list(dict.fromkeys(map(str.lower, self.controller)))
+        with ExitStack() as stack:
+            stack.enter_context(hardware.threads(LoopConfig.threads))
+            built: list[tuple[Series, Acting, Environments]] = []
+            for index, options in enumerate(stage.variants(self.env_kwargs)):
+                for place, name in enumerate(names):
+                    own = policy if place == 0 else None
+                    driven = {} if own else _driven_by(name, stage.name)
+                    make = partial(registry.build, stage.name, stage.horizon, {**options, **driven})
+                    envs = evaluation_batch(make, roster if own else None, self.num_rollouts)
+                    stack.enter_context(closing(envs))
+                    actor = own or AtRandom(envs.roster, derive_seed(seed, "actions"))
+                    built.append((Series(name, index, options), actor, envs))
+            for series, actor, envs in built:
+                seed_globals(seed)
+                played = play(actor, envs, self.num_rollouts, seed, deterministic=True)
+                yield series, [_row(series, seed, *each) for each in enumerate(played)]
+
+
+def score(target: str | PathLike[str], *controllers: str, **settings: Any) -> list[Row]:
+    """The rows that `hrl eval` would write. `settings` are the other fields of `Scoring`."""
+    scoring = Scoring(target=target, controller=controllers, **settings)
+    return [row for _, rows in scoring.series(*scoring.resolve()) for row in rows]
+
+
+def numbered_checkpoint(path: Path, number: int | None) -> Path:
+    """The checkpoint at step `number` of the run at `path`; with None, the latest."""
+    if not path.exists():
+        raise UserError(
+            f"there is no run at {path}; name a run's directory, or for `hrl eval` an environment "
+            "with --controller"
+        )
+    latest = find_checkpoint(path)
+    if number is None:
+        return latest
+    if not (wanted := latest.with_name(f"itr-{number}")).is_dir():
+        steps = (p.name.removeprefix("itr-") for p in latest.parent.glob("itr-*"))
+        known = sorted(steps, key=lambda step: (len(step), step))
+        raise UserError(f"{path} has no checkpoint {number}; use one of {', '.join(known[-20:])}")
+    return wanted
+
+
+def _driven_by(controller: str, env_name: str) -> Options:
+    """The options with which a road drives its own vehicles, and ignores the actions."""
+    if controller == RANDOM:
+        return {}
+    if not traffic.factory(env_name):
+        raise UserError(
+            f"{env_name} is no traffic task, and has no controller {controller!r}; use {RANDOM}"
+        )
+    return {"controller": controller}
+
+
+def _row(series: Series, seed: int, number: int, episode: Episode) -> Row:
+    return {
+        "controller": series.controller,
+        "env_index": series.env_index,
+        "options": label_of(series.options),
+        "episode": number,
+        "seed": episode_seed(seed, number),
+        "steps": episode.steps,
+        "return": episode.total_reward,
+        "success": episode.success,
+        **episode.returns,
+        **mean_info([episode]),
+    }
