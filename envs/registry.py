@@ -23,6 +23,7 @@ Factory = Callable[..., Any]
 class _Entry(NamedTuple):
     source: str | Factory  # a Gymnasium id, or a callable
     evaluation: Sequence[Mapping[str, Any]] = ({},)
+    description: str = ""
 
 
 _REGISTRY: dict[str, _Entry] = {}
@@ -48,6 +49,12 @@ def is_built_in(name: str) -> bool:
     """Whether `name` is one of ours. Their options are checked, and name no file or module."""
     ours = name in _REGISTRY and isinstance(_REGISTRY[name].source, str)
     return ours or bool(traffic.factory(name))
+
+
+def descriptions() -> dict[str, str]:
+    """What each built-in name stands for."""
+    entries = (*_REGISTRY.items(), *traffic.NAMES.items())
+    return {name: entry.description for name, entry in entries if is_built_in(name)}
 
 
 def reaches_outside(name: str) -> bool:
@@ -157,12 +164,19 @@ def _import(name: str) -> ModuleType:
         ) from error
 
 
-def _register_built_in(name: str, entry_point: str, horizon: int, *goals: Sequence[float]) -> None:
+def _register_built_in(
+    name: str, entry_point: str, description: str, horizon: int, *goals: Sequence[float]
+) -> None:
     gymnasium.register(f"hrl/{name}-v0", f"hrl.envs.{entry_point}", max_episode_steps=horizon)
-    _REGISTRY[name] = _Entry(f"hrl/{name}-v0", [{"goal": goal} for goal in goals] or [{}])
+    evaluation = [{"goal": goal} for goal in goals] or [{}]
+    _REGISTRY[name] = _Entry(f"hrl/{name}-v0", evaluation, description)
 
 
-_register_built_in("AntMaze", "mazes.ant:AntMaze", 500, *EVALUATION_GOALS)
-_register_built_in("PointMaze", "mazes.point:PointMaze", 200, *EVALUATION_GOALS)
-_register_built_in("Point2DEnv", "point2d:Point2DEnv", 200)
+_register_built_in(
+    "AntMaze", "mazes.ant:AntMaze", "an ant in a U-shaped maze", 500, *EVALUATION_GOALS
+)
+_register_built_in(
+    "PointMaze", "mazes.point:PointMaze", "a point in the same maze", 200, *EVALUATION_GOALS
+)
+_register_built_in("Point2DEnv", "point2d:Point2DEnv", "a point in an empty square", 200)
 traffic.register_with_gymnasium()

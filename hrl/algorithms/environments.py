@@ -17,6 +17,7 @@ from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 
 MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episodes take turns
+_SLOTS_IF_UNKNOWN = 1000
 
 
 class Evaluation(NamedTuple):
@@ -112,7 +113,9 @@ def evaluation_batch(
 
 def any_roster(env: Any) -> Roster:
     """The agents of `env`, each with a policy of its own if they are known ahead."""
-    return _roster(env, TeamConfig(shared=not getattr(env, "possible_agents", None)))
+    shared = not getattr(env, "possible_agents", None)
+    slots = getattr(env, "max_num_agents", 0) or _SLOTS_IF_UNKNOWN
+    return _roster(env, TeamConfig(shared=shared, n_agents=slots))
 
 
 def _roster_under(trained: Roster, env: Any) -> Roster:

@@ -2,24 +2,12 @@
 
 import secrets
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from hrl.cli import values
-from hrl.cli.parser import ALL_OPTIONS, Parser
+from hrl.cli.parser import Parser, add_setting
 from hrl.config.scores import RANDOM
 from hrl.config.training import RunConfig
-
-
-def add_setting(parser: Parser, name: str, text: str | None = None) -> None:
-    """Offer one of training's flags."""
-    option = ALL_OPTIONS[name]
-    parser.add_argument(
-        f"--{name}",
-        type=partial(values.read, option),
-        metavar="JSON" if option.kind is dict else "N",
-        help=text or option.help,
-    )
 
 
 def add_checkpoint_number(parser: Parser) -> None:

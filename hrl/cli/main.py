@@ -15,6 +15,8 @@ COMMANDS = {
     "train": ("train a policy: hrl train ENV --policy POLICY [flags]", "hrl.cli.train"),
     "eval": ("score a policy or a controller: hrl eval RUN [flags]", "hrl.cli.evaluate"),
     "plot": ("draw learning curves and tables: hrl plot FOLDER [flags]", "hrl.cli.plot"),
+    "envs": ("list the built-in environments: hrl envs [WORD]", "hrl.cli.envs"),
+    "check": ("say what is wrong with an environment: hrl check ENV [flags]", "hrl.cli.check"),
 }
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from hrl.cli import values
@@ -30,6 +31,7 @@ GROUPS: dict[type, str] = {
     HierarchyConfig: "hierarchy",
     TeamConfig: "teams",
 }
+_METAVARS: dict[type, str] = {int: "N", float: "X", dict: "JSON"}
 ALL_OPTIONS = {name: option for config in GROUPS for name, option in options(config).items()}
 
 
@@ -111,8 +113,20 @@ def _add_flag(group: Any, option: Option, per_level: bool) -> None:
         dest=option.name,
         nargs=nargs,
         default=argparse.SUPPRESS,
-        metavar={int: "N", float: "X", dict: "JSON"}.get(option.kind, "TEXT"),
+        metavar=_METAVARS.get(option.kind, "TEXT"),
         help=argparse.SUPPRESS if option.planned else text,
+    )
+
+
+def add_setting(parser: Parser, name: str, text: str | None = None) -> None:
+    """Offer one of training's flags in another command. It is None unless typed."""
+    option = ALL_OPTIONS[name]
+    parser.add_argument(
+        f"--{name}",
+        type=partial(values.read, option),
+        nargs="+" if option.many else None,
+        metavar=_METAVARS[option.kind],
+        help=text or option.help,
     )
 
 

@@ -1,0 +1,46 @@
+"""`hrl check`."""
+
+from collections.abc import Sequence
+
+from hrl.cli import values
+from hrl.cli.parser import ENV_HELP, Parser, add_setting
+from hrl.config.policy import HierarchyConfig
+from hrl.config.training import LoopConfig
+from hrl.errors import UserError
+
+_GOAL_FLAGS = ("goal_indices", "goal_low", "goal_high")
+
+
+def command(words: Sequence[str], prog: str | None) -> None:
+    """Parse `words`, and print what the check finds as it goes."""
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s ENV [flags]",
+        description="Play an environment at random, and say what would spoil training on it.",
+        epilog="example: %(prog)s my_module:make_env --horizon 200",
+        allow_abbrev=False,
+    )
+    parser.add_argument("env", metavar="ENV", help=ENV_HELP)
+    for name in ("env_kwargs", "horizon", *_GOAL_FLAGS):
+        add_setting(parser, name)
+    parser.add_argument(
+        "--steps",
+        type=values.whole_number,
+        default=5000,
+        metavar="N",
+        help="give up on an episode after this many steps (default: %(default)s)",
+    )
+    args = parser.parse_args(words)
+    if args.steps < 1:
+        raise UserError(f"steps is {args.steps}; use 1 or more")
+    loop = LoopConfig(horizon=args.horizon, env_kwargs=args.env_kwargs)
+    goals = HierarchyConfig(**{name: getattr(args, name) for name in _GOAL_FLAGS})
+    # After `--help`, which must load no torch.
+    from hrl.algorithms.display import say
+    from hrl.experiments.checks.findings import WARNING, findings
+
+    warnings = 0
+    for topic, text in findings(args.env, loop, goals, args.steps):
+        say(f"{topic + ':':<13} {text}")
+        warnings += topic == WARNING
+    say(f"{args.env} can be trained on" + (f"; warnings: {warnings}" if warnings else ""))

@@ -1,0 +1,1 @@
+"""`hrl check`: what training would make of an environment."""

@@ -1,0 +1,203 @@
+"""What is worth saying about an environment. Whatever would stop training is raised instead."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hrl.algorithms.environments import evaluation_batch
+from hrl.config.policy import HierarchyConfig
+from hrl.config.training import LoopConfig
+from hrl.envs import registry
+from hrl.envs.batch import Environments
+from hrl.envs.legacy import LegacyEnv
+from hrl.envs.spaces import UNBOUNDED, Bounds
+from hrl.envs.task import Task, attribute
+from hrl.envs.teams.roster import Roster
+from hrl.errors import UserError
+from hrl.experiments.checks.trials import MAX_EPISODES, Trial, first_difference, random_trials
+from hrl.policies.goals import sensible, subgoal_space
+from hrl.seeding import seed_globals
+
+Findings = Iterator[tuple[str, str]]  # each a topic and a line
+WARNING = "warning"
+_LARGE = 100  # an input of this size, if nothing scales it, saturates a new network
+_LISTED = 6
+
+
+def findings(name: str, loop: LoopConfig, goals: HierarchyConfig, steps: int) -> Findings:
+    """Describe the environment, play it at random, and replay an episode in a new copy."""
+    make = partial(registry.build, name, loop.horizon, loop.env_kwargs or {})
+    fresh = partial(evaluation_batch, make, None, 1)
+    seed_globals(0)
+    with closing(fresh()) as envs:
+        env, roster = envs.envs[0], envs.roster
+        yield from _interface(env, roster)
+        for kind, task in enumerate(roster.tasks):
+            if len(roster.tasks) > 1:
+                yield "agents", _listed([a for a, own in roster.agents.items() if own == kind])
+            yield from _spaces(task)
+            yield from _goal_space(task, goals)
+        trials = list(random_trials(envs, steps))
+        yield from _episodes(trials, steps)
+        yield from _ranges(roster, trials)
+        if not roster.keyed and roster.tasks[0].context_size:
+            yield from _goal_reward(roster.tasks[0], attribute(env, "compute_reward"), trials[0])
+    yield _replay(fresh, trials)
+
+
+def _interface(env: Any, roster: Roster) -> Findings:
+    if not roster.keyed:
+        old = isinstance(env.unwrapped, LegacyEnv)
+        yield "interface", "old gym, adapted" if old else "Gymnasium"
+    elif roster.agents:
+        yield "interface", f"PettingZoo, with the agents {_listed(list(roster.agents))}"
+    else:
+        flags = "--shared" if getattr(env, "max_num_agents", 0) else "--shared and --n_agents"
+        yield "interface", f"PettingZoo, without possible_agents: train with {flags}"
+
+
+def _spaces(task: Task) -> Findings:
+    parts = [f"{part} {part.shape}" for part in task.parts]
+    yield "observation", f"size {len(task.observation_bounds.low)}, from {_listed(parts)}"
+    continuous = f"size {task.action_size}, {_box(task.action_bounds)}"
+    yield "action", f"one of {task.choices}" if task.choices else continuous
+    named = {part.path for part in task.parts} & {("achieved_goal",), ("desired_goal",)}
+    if named and not task.context_size:
+        yield (
+            WARNING,
+            "this is not taken for a goal environment; give the observation both achieved_goal "
+            "and desired_goal, of one size",
+        )
+
+
+def _goal_space(task: Task, goals: HierarchyConfig) -> Findings:
+    try:
+        spaces = [subgoal_space(task, replace(goals, relative_goals=r)) for r in (False, True)]
+    except UserError as error:
+        if goals != HierarchyConfig():
+            raise
+        yield "subgoals", f"none, so only flat policies train: {error}"
+        return
+    absolute, relative = (
+        _box(Bounds.of(space.centre - space.half_range, space.centre + space.half_range))
+        for space in spaces
+    )
+    yield "subgoals", f"the flat observation at {_listed(spaces[0].indices.tolist())}"
+    yield "  absolute", absolute
+    yield "  relative", relative
+
+
+def _episodes(trials: Sequence[Trial], steps: int) -> Findings:
+    ended = [trial.episode for trial in trials if trial.episode]
+    lengths = [len(trial.actions) for trial in trials]
+    rewards = set().union(*(trial.rewards for trial in trials))
+    yield (
+        "episodes",
+        f"{_listed(lengths)} steps at random, "
+        f"with rewards from {min(rewards):.4g} to {max(rewards):.4g}",
+    )
+    if len(ended) < len(trials):
+        yield (
+            WARNING,
+            f"an episode did not end within {steps} steps, and evaluation needs an end; "
+            "set --horizon, or check with more --steps",
+        )
+    elif all(trial.terminated for trial in trials) and 1 < min(lengths) == max(lengths):
+        yield (
+            WARNING,
+            f"every episode terminated at step {lengths[0]}; if that is a time limit, return it "
+            f"as truncated (for old gym, use --horizon {lengths[0]})",
+        )
+    if rewards == {0}:
+        yield WARNING, "random actions earned nothing, so warm-up may give nothing to learn from"
+
+
+def _ranges(roster: Roster, trials: Sequence[Trial]) -> Findings:
+    """The first entry of each kind of agent that leaves its bounds, and the first large one."""
+    lows = np.fmin.reduce([trial.low for trial in trials])
+    highs = np.fmax.reduce([trial.high for trial in trials])
+    kinds = np.array(list(roster.agents.values()) or [0] * roster.slots)
+    for kind, task in enumerate(roster.tasks):
+        bounds = np.array(task.observation_bounds)
+        own = np.s_[kinds == kind, : bounds.shape[1]]
+        low, high = np.fmin.reduce(lows[own]), np.fmax.reduce(highs[own])
+        slack = np.where(abs(bounds) < UNBOUNDED, 1e-5 * (1 + abs(bounds)), np.inf)
+        outside = (low < bounds[0] - slack[0]) | (high > bounds[1] + slack[1])
+        unscaled = (np.array(sensible(task.observation_bounds)) != bounds).any(0)
+        large = unscaled & (np.fmax(-low, high) > _LARGE)
+        for marked, advice in (
+            (outside, "outside its space, by which inputs are scaled; widen the space"),
+            (large, "and no bounds scale it; use --normalize_observations"),
+        ):
+            for i in marked.nonzero()[0][:1]:
+                yield WARNING, f"{_entry(task, i)} ran from {low[i]:.4g} to {high[i]:.4g}, {advice}"
+
+
+def _goal_reward(task: Task, compute_reward: Callable[..., Any] | None, trial: Trial) -> Findings:
+    users = "--progress_reward and --context_relabel_rate"
+    if compute_reward is None:
+        yield WARNING, f"there is no compute_reward, which {users} need"
+        return
+    seen = np.concatenate([step.observation for step in trial.first_steps])
+    paid = np.concatenate([step.reward for step in trial.first_steps])
+    shape = (-1, *task.find("desired_goal", "compute_reward")[1].shape)
+    goals = (seen[:, each].reshape(shape) for each in (task.position_indices, task.context_indices))
+    try:
+        computed = np.ravel(compute_reward(*goals, {}))
+    except Exception as error:  # no fault unless those flags are used
+        yield WARNING, f"compute_reward raises {error!r} for the batches that {users} pass"
+        return
+    if computed.shape != paid.shape:
+        yield (
+            WARNING,
+            f"compute_reward gave {computed.size} rewards for {len(paid)} goals; for {users}, "
+            "return one per row, as np.linalg.norm(..., axis=-1) does",
+        )
+    elif not np.allclose(computed, paid, rtol=1e-3, atol=1e-4):
+        yield WARNING, f"compute_reward differs from the reward of step; {users} would use it"
+
+
+def _replay(fresh: Callable[[], Environments], trials: Sequence[Trial]) -> tuple[str, str]:
+    """A resumed run has a new copy, which has played none of the earlier episodes."""
+
+    def difference(number: int, same_globals: bool) -> int | None:
+        with closing(fresh()) as envs:
+            return first_difference(envs, trials[number], number if same_globals else MAX_EPISODES)
+
+    last = len(trials) - 1
+    if (step := difference(last, same_globals=False)) is None:
+        return "replay", "seed and actions reproduce an episode, so a resume is exact"
+    if difference(last, same_globals=True) is None:
+        cause = "it draws from random or numpy.random; draw from a generator that reset seeds"
+    elif difference(0, same_globals=True) is None:
+        cause = "it keeps something from earlier episodes; let reset restore everything"
+    else:
+        cause = "draw all that is random from a generator that reset(seed=...) seeds"
+    where = f"step {step}" if step else "reset"
+    return (
+        WARNING,
+        f"seed and actions replay differently from {where} on, so a resume is approximate: {cause}",
+    )
+
+
+def _entry(task: Task, index: int) -> str:
+    starts = np.cumsum([0, *(part.size for part in task.parts)])
+    part = int(np.searchsorted(starts, index, "right")) - 1
+    return f"entry {index - starts[part]} of {task.parts[part]}"
+
+
+def _box(bounds: Bounds) -> str:
+    def end(values: Sequence[float]) -> str:
+        texts = [f"{value:.4g}" for value in values]
+        return texts[0] if len(set(texts)) == 1 else f"[{_listed(texts)}]"
+
+    return f"from {end(bounds.low)} to {end(bounds.high)}"
+
+
+def _listed(items: Sequence[object]) -> str:
+    more = f", ... ({len(items)} in all)" if len(items) > _LISTED else ""
+    return ", ".join(map(str, items[:_LISTED])) + more
