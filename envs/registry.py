@@ -119,6 +119,19 @@ def evaluation_options(name: object) -> Sequence[Mapping[str, Any]]:
     return entry.evaluation if entry else ({},)
 
 
+def registration(name: object) -> Callable[[], None]:
+    """A function that makes `name` stand, in another process, for what it stands for here."""
+    names = [name] if isinstance(name, str) else []
+    ours = {key: _REGISTRY[key] for key in names if key in _REGISTRY}
+    ids = {key: gymnasium.registry[key] for key in names if key in gymnasium.registry}
+    return partial(_adopt, ours, ids)
+
+
+def _adopt(ours: Mapping[str, _Entry], ids: Mapping[str, EnvSpec]) -> None:
+    _REGISTRY.update(ours)
+    gymnasium.registry.update(ids)
+
+
 def _resolve(name: str) -> str | Factory:
     if name in _REGISTRY:
         return _REGISTRY[name].source

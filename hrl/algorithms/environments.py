@@ -14,6 +14,7 @@ from hrl.envs.task import Task, attribute
 from hrl.envs.teams.batch import TeamBatch
 from hrl.envs.teams.protocol import is_team
 from hrl.envs.teams.roster import Roster
+from hrl.envs.workers.batch import WorkerBatch, shares
 from hrl.errors import UserError
 
 MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episodes take turns
@@ -70,15 +71,31 @@ def _batch(first: Any, make: Callable[[], Any], count: int, roster: Roster) -> E
 
 
 def training_envs(source: Any, config: LoopConfig, team: TeamConfig | None) -> Environments:
-    """`num_envs` copies of the environment."""
+    """`num_envs` copies of the environment, shared out among `env_processes` processes."""
     make = _maker(source, config, {})
     first = make()
-    envs = _batch(first, make, config.num_envs, _roster(first, team))
-    if envs.count < config.num_envs:
+    roster = _roster(first, team)
+    own, *others = shares(config.num_envs, config.env_processes)
+    envs = _batch(first, make, own, roster)
+    if envs.count < own or (others and _is_instance(source)):
         raise UserError(
             f"num_envs is {config.num_envs} but there is one environment; "
             "pass its name, or a callable that builds a new one each time"
         )
+    if not others:
+        return envs
+    if isinstance(envs, ArrayBatch):
+        raise UserError("this task steps all its copies as one array; leave out env_processes")
+    build = partial(_copies, registry.registration(source), make, roster)
+    return WorkerBatch(envs, build, others, config.ray)
+
+
+def _copies(register: Callable[[], None], make: Any, roster: Roster, count: int) -> Environments:
+    """In a worker: its share of the training environments."""
+    register()
+    envs = _batch(make(), make, count, roster)
+    if envs.count < count:
+        raise UserError("the callable gives the same environment again; build a new one each time")
     return envs
 
 

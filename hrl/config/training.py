@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hrl.config.options import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Config, Range, setting
+from hrl.errors import UserError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,12 @@ class LoopConfig(Config):
         1, "environment steps per iteration, summed over environments", AT_LEAST_ONE, core=True
     )
     num_envs: int = setting(1, "training environments, stepped as one batch", AT_LEAST_ONE)
+    env_processes: int = setting(
+        1, "processes that share out the training environments, this one included", AT_LEAST_ONE
+    )
+    ray: str | None = setting(
+        None, "make the further --env_processes actors of a Ray cluster: local, auto or HOST:PORT"
+    )
     actor_update_freq: int = setting(
         2, "TD3's critic updates per actor update", AT_LEAST_ONE, core=True
     )
@@ -83,3 +90,15 @@ class LoopConfig(Config):
     render: bool = setting(False, "show the training environment", core=True, planned=True)
     render_eval: bool = setting(False, "show the evaluation environment", core=True, planned=True)
     save_replay_buffer: bool = setting(False, "save replay with each checkpoint", planned=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.env_processes > self.num_envs:
+            raise UserError(
+                f"env_processes is {self.env_processes} and num_envs is {self.num_envs}; "
+                "each process needs an environment, so raise num_envs or use fewer processes"
+            )
+        if self.ray is not None and self.env_processes == 1:
+            raise UserError(
+                "ray has nothing to run; set env_processes to 2 or more, or use hrl sweep --ray"
+            )

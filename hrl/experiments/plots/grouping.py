@@ -15,7 +15,8 @@ MAX_CURVES = 40  # of one task
 _INCIDENTAL = frozenset({
     "seed", "date/time", "command", "versions", "_init_setup_model", "device", "threads",
     "verbose", "render", "render_eval", "log_interval", "save_interval", "save_replay_buffer",
-    "evaluate", "eval_interval", "nb_eval_episodes", "nb_final_eval_episodes",
+    "evaluate", "eval_interval", "nb_eval_episodes", "nb_final_eval_episodes", "env_processes",
+    "ray",
 })  # fmt: skip
 _MOST_TELLING = ("env_name", "policy_name", "algorithm", "preset")
 _UNRECORDED = "-"
