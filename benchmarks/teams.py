@@ -1,7 +1,7 @@
 """Train teams on mpe2, and score their last policies beside simple baselines.
 
-python benchmarks/teams.py spread --forms independent shared maddpg --seeds 101 102 103
-python benchmarks/teams.py speaker --forms maddpg --seeds 101 102 103
+python benchmarks/teams.py spread --forms independent shared shared-maddpg --seeds 201 202 203
+python benchmarks/teams.py speaker --forms maddpg --seeds 201 202 203
 python benchmarks/teams.py spread           # only print the table of the saved results
 """
 
@@ -11,6 +11,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+import torch
 from common import markdown, save, saved, trained
 
 from hrl import load_policy
@@ -21,13 +22,14 @@ TASKS = {
     "spread": "pettingzoo:mpe2.simple_spread_v4",
     "speaker": "pettingzoo:mpe2.simple_speaker_listener_v4",
 }
+STEPS = {"spread": "32000", "speaker": "16000"}
 FORMS = {
     "independent": [],
     "shared": ["--shared"],
     "maddpg": ["--maddpg"],
     "shared-maddpg": ["--shared", "--maddpg"],
 }
-FLAGS = """--alg SAC --total_steps 40000 --initial_exploration_steps 4000 --num_envs 16
+FLAGS = """--alg SAC --initial_exploration_steps 4000 --num_envs 16
     --nb_rollout_steps 16 --nb_train_steps 2 --model_params:layers 64 64 --critic_layer_norm
     --batch_size 256 --actor_lr 1e-3 --critic_lr 1e-3 --final_lr_scale 0.1 --gamma 0.9 --tau 0.02
     --n_step 3 --actor_value mean --initial_temperature 0.05 --normalize_observations"""
@@ -69,7 +71,7 @@ def measure(task: str, form: str, seed: int) -> dict[str, Any]:
         "--seed",
         str(seed),
     ]
-    with trained(words + FLAGS.split()) as (run, result):
+    with trained([*words, "--total_steps", STEPS[task], *FLAGS.split()]) as (run, result):
         env, act = make(TASKS[task]), load_policy(run).act
     result |= {"form": form, "seed": seed, "return": score(env, act)}
     if task == "speaker":
@@ -98,6 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--forms", choices=FORMS, nargs="+", default=["maddpg"])
     parser.add_argument("--seeds", type=int, nargs="*", default=[])
     args = parser.parse_args()
+    torch.set_num_threads(1)
     if not saved(f"mpe/{args.task}"):
         save(f"mpe/{args.task}/baselines", baselines(args.task))
     for seed in args.seeds:

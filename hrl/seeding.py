@@ -2,6 +2,7 @@
 
 import random
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -19,3 +20,16 @@ def seed_globals(seed: int) -> None:
     """Seed the generators that users' environments often draw from. We never do."""
     random.seed(derive_seed(seed, "random"))
     np.random.seed(derive_seed(seed, "numpy"))  # noqa: NPY002
+
+
+def global_states() -> dict[str, Any]:
+    """Where those generators stand, as plain data."""
+    name, keys, *rest = np.random.get_state()  # noqa: NPY002
+    return {"random": random.getstate(), "numpy": [name, np.asarray(keys).tolist(), *rest]}
+
+
+def resume_globals(states: dict[str, Any]) -> None:
+    """Put them back, from `global_states` as JSON gives it."""
+    version, words, gaussian = states["random"]
+    random.setstate((version, tuple(words), gaussian))
+    np.random.set_state(tuple(states["numpy"]))  # noqa: NPY002

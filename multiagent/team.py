@@ -24,6 +24,7 @@ from hrl.policies.trainable import Trainable, settings_of
 from hrl.replay.buffer import Step
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import Checkpoint
+from hrl.storage.snapshots import Snapshot
 
 
 def mixed_rewards(reward: np.ndarray, present: np.ndarray, weight: float) -> np.ndarray:
@@ -122,6 +123,18 @@ class Team(Trainable):
             prefix = f"agent_{slot}." if len(self.members) > 1 else ""
             parts |= {prefix + name: part for name, part in member.parts().items()}
         return parts
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "members": [member.snapshot() for member in self.members],
+            "world": self.world and self.world.replay.snapshot(),
+        }
+
+    def resume(self, snapshot: Snapshot, cut: bool) -> None:
+        for member, stored in zip(self.members, snapshot["members"], strict=True):
+            member.resume(stored, cut)
+        if self.world:
+            self.world.replay.resume(snapshot["world"], cut)
 
     def spaces(self) -> dict[str, Any]:
         return {"roster": asdict(self.roster)}

@@ -120,14 +120,14 @@ class Doors(Shifts):
 
 
 class Split(Shifts):
-    """Two agents share -|x + y - 0.2| - |x - y - 1|, which is best at (0.6, -0.4)."""
+    """Two agents share -2 (x + y - 0.2)^2 - (x - y - 1)^2, which is best at (0.6, -0.4)."""
 
     def __init__(self):
         super().__init__([(0, 1)] * 2)
 
     def step(self, actions):
         x, y = actions["a0"][0], actions["a1"][0]
-        self.payment = -abs(x + y - 0.2) - abs(x - y - 1)
+        self.payment = -2 * (x + y - 0.2) ** 2 - (x - y - 1) ** 2
         return super().step(actions)
 
     def pay(self, agent, action):

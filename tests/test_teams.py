@@ -90,9 +90,10 @@ def test_maddpg_finds_the_optimum_of_a_two_agent_game(name, shared):
         return [chosen["a0"][0], chosen["a1"][0]]
 
     cool = {"initial_temperature": 0.05} if name == "SAC" else {}
-    algorithm = team(Split, name, shared=shared, maddpg=True, **BRISK, **cool)
+    settings = BRISK | cool | {"shared": shared, "maddpg": True, "normalize_observations": True}
+    algorithm = team(Split, name, **settings)
     assert actions("before") != pytest.approx([0.6, -0.4], abs=0.3)
-    algorithm.learn(300, seed=0, initial_exploration_steps=1000)
+    algorithm.learn(250, seed=0, initial_exploration_steps=400)
     assert actions("after") == pytest.approx([0.6, -0.4], abs=0.12)
 
 

@@ -21,6 +21,8 @@ class Rollout:
         seed_of: the seed of the next episode, given the number of its environment.
     """
 
+    actions: np.ndarray  # of the latest step
+
     def __init__(
         self, controller: Acting, envs: Environments, seed_of: Callable[[int], int]
     ) -> None:
@@ -59,7 +61,7 @@ class Rollout:
         with torch.inference_mode():
             inputs = torch.as_tensor(observation, device=self.device)
             action, extras, self.state = self.controller.forward(inputs, self.state, exploration)
-        actions = to_numpy(action)
+        self.actions = actions = to_numpy(action)
         if np.count_nonzero(np.isnan(actions)):
             raise diverged("an action")
         outcome = envs.step(actions)

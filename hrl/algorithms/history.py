@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from hrl.envs.episode import Episode, mean_info, mean_returns
+from hrl.storage.snapshots import Snapshot
 
 RECENT_EPISODES = 100
 
@@ -29,6 +30,24 @@ class History:
             self.episodes += 1
             self._this_epoch.append(episode)
             self._recent.append(episode)
+
+    def snapshot(self) -> Snapshot:
+        """What `resume` needs."""
+        return {
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "epochs": self.epochs,
+            "this_epoch": list(map(vars, self._this_epoch)),
+            "recent": list(map(vars, self._recent)),
+        }
+
+    def resume(self, snapshot: Snapshot) -> None:
+        """Take over a `snapshot`."""
+        self.steps, self.episodes, self.epochs = (
+            snapshot[n] for n in ("steps", "episodes", "epochs")
+        )
+        self._this_epoch = [Episode(**episode) for episode in snapshot["this_epoch"]]
+        self._recent.extend(Episode(**episode) for episode in snapshot["recent"])
 
     def end_epoch(self, duration: float) -> dict[str, float]:
         """h-baselines' columns, in its order, `duration` seconds into the run."""

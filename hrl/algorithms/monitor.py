@@ -1,21 +1,28 @@
-"""The rhythm of a run: at the end of each epoch, log, then save and evaluate if it is time."""
+"""The rhythm of a run: at the end of each epoch, log, then evaluate and save if it is time."""
 
 import math
+import shlex
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from os import PathLike
 from pathlib import Path
 
-from hrl.algorithms.display import Display
+from hrl.algorithms.display import Display, say
 from hrl.algorithms.environments import Evaluation
 from hrl.algorithms.evaluation import evaluate
 from hrl.algorithms.history import History
+from hrl.algorithms.interrupts import Interrupts
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.episode import Episode
 from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
-from hrl.storage.checkpoints import diverged, write_checkpoint
-from hrl.storage.run_directory import RunDirectory
+from hrl.storage.checkpoints import RESUME, Checkpoint, diverged, trim, write_checkpoint
+from hrl.storage.run_directory import NewRunIn, RunDirectory
+from hrl.storage.snapshots import Snapshot, pack
+
+# Gets "train" or "eval_<N>", and a row of that log. If it returns True, the run ends.
+Callback = Callable[[str, dict[str, float]], bool | None]
 
 
 class Monitor:
@@ -26,32 +33,72 @@ class Monitor:
     ) -> None:
         self.directory: RunDirectory | None = None
         self._policy, self._evaluations, self._loop = policy, evaluations, loop
-        self._history = History()
+        self._history, self._interrupts = History(), Interrupts()
         self._epoch_began = 0  # the step at which it did
-        self._seconds = 0.0  # spent in earlier calls of `watching`
+        self._seconds = 0.0  # spent before this call of `watching`
+        self._owes_evaluation = False
 
     @property
     def steps(self) -> int:
         """Environment steps since warm-up."""
         return self._history.steps
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the loop should take another step."""
+        return not (self._is_last or self._interrupts.pending)
+
+    @property
+    def _is_last(self) -> bool:
+        return self._stopped or self.steps >= self._run.total_steps
+
     @contextmanager
-    def watching(self, run: RunConfig) -> Iterator[None]:
-        """Keep the clock, the display and the logs open while the loop runs."""
-        iteration = self._loop.nb_rollout_steps
-        self._epoch_steps = max(round(run.log_interval / iteration), 1) * iteration
-        self._run, self._started = run, time.perf_counter() - self._seconds
+    def writing_to(
+        self, log_dir: str | PathLike[str] | NewRunIn | None, resume: bool
+    ) -> Iterator[None]:
+        """Hold the run's directory. With None, that is the one held before, if any."""
+        place = log_dir if log_dir is None or isinstance(log_dir, NewRunIn) else Path(log_dir)
+        if self.directory and place in (None, self.directory.path):
+            self.directory.lock()
+        elif place is not None:
+            self.directory = RunDirectory(place, resume)
+        directory = self.directory
         try:
-            with Display(self._loop.verbose, self.steps, run.total_steps) as self._display:
-                yield
+            yield
         except BaseException:
-            if self.directory and self.directory.withdraw():  # so that the mended command can run
+            if directory and (directory.withdraw() or resume):  # so that a mended call can run
                 self.directory = None
             raise
         finally:
-            self._seconds = time.perf_counter() - self._started
-            if self.directory:
-                self.directory.close()
+            if directory:
+                directory.close()
+
+    @contextmanager
+    def watching(
+        self, run: RunConfig, snapshot: Callable[[], Snapshot], callback: Callback | None
+    ) -> Iterator[None]:
+        """Keep the clock and the display going while the loop runs, and save if it is interrupted.
+
+        Args:
+            snapshot: of the loop's own state.
+        """
+        iteration = self._loop.nb_rollout_steps
+        self._epoch_steps = max(round(run.log_interval / iteration), 1) * iteration
+        self._run, self._snapshot, self._callback = run, snapshot, callback
+        self._started, self._stopped = time.perf_counter() - self._seconds, False
+        with self._interrupts.held() if self.directory else nullcontext():
+            try:
+                with Display(self._loop.verbose, self.steps, run.total_steps) as self._display:
+                    if self._owes_evaluation:
+                        self._evaluate_and_save(save=True)
+                    yield
+            finally:
+                self._seconds = time.perf_counter() - self._started
+            if self.directory and self._interrupts.pending and not self._is_last:
+                self._save_run(self.directory)
+                if self._loop.verbose:
+                    flags = f"--log_dir {shlex.quote(str(self.directory.path))} --resume"
+                    say(f"Saved at step {self.steps:,}. To go on, repeat the command with {flags}")
 
     def begin_training(self) -> None:
         """Note that warm-up is over."""
@@ -61,26 +108,57 @@ class Monitor:
         """Count some steps and the episodes that they ended, and do whatever has become due."""
         self._history.record(steps, ended)
         self._display.advance(self.steps)
-        last = self.steps >= self._run.total_steps
 
         def due(interval: int) -> bool:
-            return last or self.steps // interval > self._epoch_began // interval
+            return self._is_last or self.steps // interval > self._epoch_began // interval
 
         if due(self._epoch_steps):
             self._log()
-            # Saving comes first, so that a failing evaluation costs no training.
-            if self.directory and due(self._run.save_interval):
-                self.save(self.directory.checkpoint_prefix)
-            if self._evaluations and due(self._run.eval_interval):
-                self._evaluate(last)
-            self._epoch_began = self.steps
+            self._owes_evaluation = bool(self._evaluations) and due(self._run.eval_interval)
+            save, self._epoch_began = due(self._run.save_interval), self.steps
+            self._evaluate_and_save(save)
 
     def save(self, prefix: Path) -> Path:
-        """Write the checkpoint `<prefix>-<steps>`."""
-        folder, checkpoint = Path(f"{prefix}-{self.steps}"), self._policy.checkpoint()
-        checkpoint.description["steps"] = self.steps
-        write_checkpoint(folder, checkpoint)
+        """Write the networks and optimisers as the checkpoint `<prefix>-<steps>`."""
+        write_checkpoint(folder := Path(f"{prefix}-{self.steps}"), self._checkpoint())
         return folder
+
+    def resume(self, snapshot: Snapshot) -> None:
+        """Take up the counters and the logs of a checkpoint."""
+        assert self.directory
+        self._history.resume(snapshot["history"])
+        self._epoch_began, self._seconds = snapshot["epoch_began"], snapshot["seconds"]
+        self._owes_evaluation = snapshot["owes_evaluation"]
+        self.directory.rewind(snapshot["logs"], self.steps)
+
+    def _checkpoint(self) -> Checkpoint:
+        checkpoint = self._policy.checkpoint()
+        checkpoint.description["steps"] = self.steps
+        return checkpoint
+
+    def _save_run(self, directory: RunDirectory) -> None:
+        own = {
+            "history": self._history.snapshot(),
+            "epoch_began": self._epoch_began,
+            "seconds": time.perf_counter() - self._started,
+            "owes_evaluation": self._owes_evaluation,
+            "logs": directory.logs(),
+        }
+        description, tensors = self._checkpoint()
+        whole = Checkpoint(
+            description, {**tensors, RESUME: pack(self._snapshot() | {"monitor": own})}
+        )
+        write_checkpoint(Path(f"{directory.checkpoint_prefix}-{self.steps}"), whole, replace=True)
+        if not self._loop.save_replay_buffer:
+            trim(directory.path)
+
+    def _evaluate_and_save(self, save: bool) -> None:
+        try:
+            if self._owes_evaluation:
+                self._evaluate()
+        finally:  # a failing evaluation costs no training
+            if self.directory and (save or self._stopped or self._owes_evaluation):
+                self._save_run(self.directory)
 
     def _log(self) -> None:
         figures = self._policy.report()
@@ -91,22 +169,30 @@ class Monitor:
         for name, value in figures.items():
             if not math.isfinite(value):
                 raise diverged(name)
+        self._call_back("train", row)
 
-    def _evaluate(self, last: bool) -> None:
-        loop, rows = self._loop, []
-        episodes = (last and loop.nb_final_eval_episodes) or loop.nb_eval_episodes
-        for number, evaluation in enumerate(self._evaluations):
-            seed = derive_seed(self._run.seed, "evaluation", number, self.steps)
-            rows.append(
-                evaluate(
-                    self._policy.controller,
-                    evaluation.envs,
-                    episodes,
-                    seed,
-                    loop.eval_deterministic,
-                    self.steps,
-                )
+    def _evaluate(self) -> None:
+        loop = self._loop
+        episodes = (self._is_last and loop.nb_final_eval_episodes) or loop.nb_eval_episodes
+        rows = [
+            evaluate(
+                self._policy.controller,
+                evaluation.envs,
+                episodes,
+                derive_seed(self._run.seed, "evaluation", number, self.steps),
+                loop.eval_deterministic,
+                self.steps,
             )
-            if self.directory:
-                self.directory.log_evaluation(number, rows[-1], self.steps)
+            for number, evaluation in enumerate(self._evaluations)
+        ]
+        if self.directory:
+            for number, row in enumerate(rows):
+                self.directory.log_evaluation(number, row, self.steps)
+        self._owes_evaluation = False
         self._display.evaluation([evaluation.label for evaluation in self._evaluations], rows)
+        for number, row in enumerate(rows):
+            self._call_back(f"eval_{number}", row)
+
+    def _call_back(self, log: str, row: dict[str, float]) -> None:
+        if self._callback is not None and self._callback(log, dict(row)):
+            self._stopped = True

@@ -1,7 +1,6 @@
 """The off-policy training loop."""
 
 import secrets
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -9,22 +8,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from hrl.algorithms import environments, hardware, records
-from hrl.algorithms.collection import Rollout
+from hrl.algorithms import environments, hardware, records, resuming
+from hrl.algorithms.collector import Collector
 from hrl.algorithms.display import say
-from hrl.algorithms.monitor import Monitor
+from hrl.algorithms.monitor import Callback, Monitor
 from hrl.config.options import refuse_unknown
 from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
-from hrl.policies.controller import Exploration
 from hrl.policies.trainable import Trainable
-from hrl.seeding import derive_seed
-from hrl.storage.checkpoints import Checkpoint, damage_reported, read_checkpoint
-from hrl.storage.run_directory import NewRunIn, RunDirectory
+from hrl.storage.checkpoints import RESUME, Checkpoint, damage_reported, read_checkpoint
+from hrl.storage.record import Record
+from hrl.storage.run_directory import NewRunIn
+from hrl.storage.snapshots import Snapshot, unpack
 
 Pathlike = str | PathLike[str]
 
@@ -123,6 +120,9 @@ class OffPolicyRLAlgorithm:
         save_interval: int = 10_000,
         initial_exploration_steps: int = RunConfig.initial_exploration_steps,
         ckpt_path: Pathlike | None = None,
+        *,
+        resume: bool = False,
+        callback: Callback | None = None,
     ) -> None:
         """Warm up, then train for `total_steps` steps, rounded up to a step of every environment.
 
@@ -132,40 +132,47 @@ class OffPolicyRLAlgorithm:
             log_dir: the run directory; with None, nothing is written.
             seed: decides the first weights and every random draw; None picks one, and records it.
             ckpt_path: a checkpoint to `load` first.
+            resume: if `log_dir` holds a run, continue it until it has `total_steps` in all.
+            callback: gets the name and each new row of every log. Returning True ends the run.
         """
         if total_steps is None:
             total_steps = RunConfig.total_steps if self._total_steps is None else self._total_steps
-        earlier = self._run
-        if earlier and seed not in (None, earlier.seed):
-            raise UserError(f"this run has seed {earlier.seed}; build a new algorithm for {seed}")
-        if seed is None:
-            seed = earlier.seed if earlier else secrets.randbelow(2**31)
+        if resume and (self._run or log_dir is None):
+            raise UserError("resume needs a log_dir, and an algorithm that has not trained yet")
+        if self._run and seed not in (None, self._run.seed):
+            raise UserError(f"this run has seed {self._run.seed}; build a new algorithm for {seed}")
         run = RunConfig(
             total_steps=total_steps,
-            seed=seed,
+            seed=secrets.randbelow(2**31) if seed is None else seed,
             log_interval=log_interval,
             eval_interval=eval_interval,
             save_interval=save_interval,
             initial_exploration_steps=initial_exploration_steps,
             ckpt_path=None if ckpt_path is None else str(ckpt_path),
         )
-        run = replace(run, total_steps=self._monitor.steps + run.total_steps)
+        if self._run:
+            total = self._monitor.steps + run.total_steps
+            run = replace(run, seed=self._run.seed, total_steps=total)
+            run = replace(run, initial_exploration_steps=self._run.initial_exploration_steps)
         hardware.keep_freed_memory()
-        with hardware.threads(self._loop.threads):
-            if ckpt_path is not None:
+        with hardware.threads(self._loop.threads), self._monitor.writing_to(log_dir, resume):
+            directory, checkpoint = self._monitor.directory, None
+            if resume and directory and directory.found:
+                run = replace(run, seed=directory.found.settings["seed"]) if seed is None else run
+                now = Record.of(self._record(run) | {"date/time": directory.started})
+                resuming.check_settings(directory.found, now, directory.path)
+                checkpoint = resuming.newest_whole_checkpoint(directory.path)
+                if checkpoint is None:
+                    directory.rewind({}, 0)
+            if checkpoint is None and ckpt_path is not None:
                 self.load(ckpt_path)
-            if not earlier:
-                self._start(run.seed)
-            self._open_directory(log_dir, run)
+            if not self._run:
+                self._start(run, checkpoint)
+            del checkpoint  # a second copy of replay
             self._run = run
-            if self._loop.verbose:
-                say(
-                    f"Training {self._policy_class.algorithm} on {self._env_name}: preset "
-                    f"{self._preset}, seed {run.seed}, writing to {self.log_dir or 'no directory'}"
-                )
-            with self._monitor.watching(run):
-                if not earlier:
-                    self._warm_up(run.initial_exploration_steps)
+            self._announce(run, resumed=resume and self._collector.steps > 0)
+            with self._monitor.watching(run, self._snapshot, callback):
+                self._warm_up(run.initial_exploration_steps)
                 self._train(run.total_steps)
 
     def save(self, prefix: Pathlike) -> Path:
@@ -185,60 +192,77 @@ class OffPolicyRLAlgorithm:
         for envs in (self._envs, *(evaluation.envs for evaluation in self._evaluations)):
             envs.close()
 
-    def _start(self, seed: int) -> None:
-        """Seed everything, and begin the first episodes."""
-        policy, episodes = self._policy, Counter[int]()
-        policy.initialise(seed)
-        if self._loaded:
-            policy.restore(self._loaded)
-
-        def episode_seed(env: int) -> int:
-            episodes[env] += 1
-            return derive_seed(seed, "environment", env, episodes[env])
-
-        self._noise = torch.Generator(policy.device).manual_seed(derive_seed(seed, "exploration"))
-        self._rollout = Rollout(policy.controller, self._envs, episode_seed)
-        self._rollout.reset(range(self._loop.num_envs))
+    def _start(self, run: RunConfig, checkpoint: Checkpoint | None) -> None:
+        """Seed everything and begin the first episodes, or take up where a checkpoint left off."""
+        policy = self._policy
+        policy.initialise(run.seed)
+        self._collector = Collector(policy.controller, self._envs, run.seed)
+        if checkpoint is None:
+            if self._loaded:
+                policy.restore(self._loaded)
+            self._collector.begin()
+        else:
+            with damage_reported(str(self.log_dir)):
+                snapshot = unpack(checkpoint.tensors[RESUME])
+                networks = {k: v for k, v in checkpoint.tensors.items() if k != RESUME}
+                policy.restore(checkpoint._replace(tensors=networks))
+            exact = self._collector.resume(snapshot["collector"])
+            with damage_reported(str(self.log_dir)):
+                policy.resume(snapshot["policy"], cut=not exact)
+                self._monitor.resume(snapshot["monitor"])
         for evaluation in self._evaluations[:1]:
             evaluation.envs.claim_and_release()
 
+    def _snapshot(self) -> Snapshot:
+        return {"collector": self._collector.snapshot(), "policy": self._policy.snapshot()}
+
     def _warm_up(self, steps: int) -> None:
-        for _ in range(0, steps, self._loop.num_envs):
-            step, extras, ended = self._rollout.step(Exploration(self._noise, uniform=True))
+        while self._collector.steps < steps and self._monitor.goes_on:
+            step, extras, _ = self._collector.step(uniform=True)
             self._policy.store(step, extras)
-            self._rollout.reset(ended)
 
     def _train(self, last_step: int) -> None:
         loop, policy, monitor = self._loop, self._policy, self._monitor
         monitor.begin_training()
-        while (done := monitor.steps) < last_step:
-            step, extras, ended = self._rollout.step(Exploration(self._noise))
+        while monitor.goes_on:
+            done = monitor.steps
+            step, extras, ended = self._collector.step()
             iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
             # Updates come before storing, so they do not depend on the step that is under way.
             for _ in range(iterations * loop.nb_train_steps):
                 policy.update(progress=done / last_step)
             policy.store(step, extras)
-            self._rollout.reset(ended)
             monitor.record(loop.num_envs, ended.values())
 
-    def _open_directory(self, log_dir: Pathlike | NewRunIn | None, run: RunConfig) -> None:
-        if log_dir is None and self.log_dir is None:
-            return
-        names = {
+    @property
+    def _names(self) -> dict[str, str]:
+        policy = self._policy_class
+        return {
             "env_name": self._env_name,
-            "policy_name": self._policy_class.__name__,
-            "algorithm": self._policy_class.algorithm,
+            "policy_name": policy.__name__,
+            "algorithm": policy.algorithm,
         }
-        record = records.run_record(self._loop, self._settings) | names
-        record |= {"preset": self._preset, "evaluate": bool(self._evaluations), "run": vars(run)}
-        place = log_dir if log_dir is None or isinstance(log_dir, NewRunIn) else Path(log_dir)
-        current = self._monitor.directory
-        if current and place in (None, current.path):
-            current.update_record(record)
-        elif place is not None:
+
+    def _record(self, run: RunConfig) -> dict[str, Any]:
+        record = records.run_record(self._loop, self._settings) | self._names
+        return record | {
+            "preset": self._preset,
+            "evaluate": bool(self._evaluations),
+            "run": vars(run),
+        }
+
+    def _announce(self, run: RunConfig, resumed: bool) -> None:
+        """Say what is about to happen, in the run's directory and on the screen."""
+        if directory := self._monitor.directory:
             arguments = records.constructor_arguments(self._loop, self._settings, self._given)
-            hyperparameters = arguments | names | {"seed": run.seed}
-            self._monitor.directory = RunDirectory(place, record, hyperparameters)
+            directory.describe(self._record(run), arguments | self._names | {"seed": run.seed})
+        if self._loop.verbose:
+            say(
+                f"Training {self._policy_class.algorithm} on {self._env_name}: preset "
+                f"{self._preset}, seed {run.seed}, writing to {self.log_dir or 'no directory'}"
+                + resumed
+                * f", resumed at step {self._monitor.steps:,} of {run.total_steps:,}"
+            )
 
 
 RLAlgorithm = OffPolicyRLAlgorithm  # its name in h-baselines' last version

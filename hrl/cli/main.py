@@ -2,9 +2,11 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
 import hrl
 from hrl.cli.parser import Parser
@@ -20,11 +22,17 @@ COMMANDS = {
 }
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
 @contextmanager
 def _exit_status() -> Iterator[None]:
     """A user's mistake ends in one line and exit status 2."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
     except UserError as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         sys.exit(2)

@@ -177,7 +177,7 @@ class TrainingParser(Parser):
             self.error(f"unknown argument {unknown[0]}{did_you_mean(f'--{name}', self._flags)}")
         if unknown:
             warnings.warn(f"ignoring unknown arguments: {' '.join(unknown)}", stacklevel=3)
-        if not arguments.env_name:
+        if not arguments.env_name and arguments.config is None:
             self.error(f"name an environment: {ENV_HELP}")
         return arguments
 

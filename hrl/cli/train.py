@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.parser import Parser, TrainingParser
+from hrl.cli.repeating import record_at, with_record
 from hrl.config.levels import LEVEL_CONFIGS
 from hrl.config.options import options, pick
 from hrl.config.planned import OnPolicyConfig
@@ -68,9 +69,15 @@ def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
 def command(words: Sequence[str], prog: str) -> None:
     """`hrl train`. `--policy` decides which flags there are, so it is read first."""
     parser = Parser(prog=prog, add_help=False, allow_abbrev=False)
-    parser.add_argument("--policy", choices=POLICIES, default="fcnet")
+    parser.add_argument("--policy", choices=POLICIES)
+    parser.add_argument("--config")
     chosen, rest = parser.parse_known_args(words)
-    parse_and_train(chosen.policy, rest, f"{prog} --policy {chosen.policy}")
+    policy = chosen.policy or "fcnet"
+    if chosen.config is not None:
+        rest = [*rest, f"--config={chosen.config}"]
+        by_class = {kind.class_name: name for name, kind in POLICIES.items()}
+        policy = chosen.policy or by_class.get(record_at(chosen.config).policy_name, policy)
+    parse_and_train(policy, rest, f"{prog} --policy {policy}")
 
 
 def parse_and_train(policy: str, words: Sequence[str], prog: str | None = None) -> None:
@@ -81,7 +88,11 @@ def parse_and_train(policy: str, words: Sequence[str], prog: str | None = None) 
 def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
     """Make the runs that `args` asks for, under `<base_dir>/<env_name>/` or in `--log_dir`."""
     kind, typed = POLICIES[policy], typed_flags(args)
+    if "config" in typed:
+        args = with_record(args, record_at(args.config), kind.class_name)
     if typed.get("log_dir") is None:
+        if typed.get("resume"):
+            raise UserError("--resume needs --log_dir; name the run's directory with it")
         with writing(Path(base_dir)):
             Path(base_dir).mkdir(parents=True, exist_ok=True)
     algorithm = _algorithm(args.alg)
@@ -114,6 +125,7 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
             save_interval=run.save_interval,
             initial_exploration_steps=run.initial_exploration_steps,
             ckpt_path=run.ckpt_path,
+            resume=command.resume,
             _preset=args.preset,
         )
 
@@ -131,7 +143,8 @@ def _places(command: CommandConfig, seeds: range, parent: Path) -> Sequence[Path
     root = Path(command.log_dir)
     paths = [root / f"seed-{seed}" for seed in seeds] if len(seeds) > 1 else [root]
     for path in (root, *paths):
-        refuse_occupied(path)
+        if not (command.resume and path in paths):
+            refuse_occupied(path)
     return paths
 
 

@@ -55,7 +55,7 @@ class HierarchyConfig(Config):
     num_levels: int = setting(
         2,
         "depth of the hierarchy, the worker included",
-        Range(lambda x: x >= 2, "2 or more, or a flat policy"),
+        Range(lambda x: 2 <= x <= 100, "2 or more, up to 100, or a flat policy"),
         core=True,
     )
     meta_period: int | tuple[int, ...] = setting(

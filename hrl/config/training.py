@@ -19,7 +19,8 @@ class CommandConfig(Config):
     n_training: int = setting(1, "runs to make, each with the next seed", AT_LEAST_ONE, core=True)
     log_dir: str | None = setting(None, "the run directory; unset, a new one under data/")
     n_cpus: int = setting(1, "processes to spread runs over", planned=True)
-    resume: bool = setting(False, "continue the run in --log_dir", planned=True)
+    resume: bool = setting(False, "continue the run in --log_dir, or start it if there is none")
+    config: str | None = setting(None, "a run's run.json, to repeat it; typed flags override it")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +90,9 @@ class LoopConfig(Config):
     )
     render: bool = setting(False, "show the training environment", core=True, planned=True)
     render_eval: bool = setting(False, "show the evaluation environment", core=True, planned=True)
-    save_replay_buffer: bool = setting(False, "save replay with each checkpoint", planned=True)
+    save_replay_buffer: bool = setting(
+        False, "keep replay with every checkpoint, not just the two newest"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

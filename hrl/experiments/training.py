@@ -12,6 +12,7 @@ from hrl.config.training import RunConfig
 from hrl.errors import printable
 
 if TYPE_CHECKING:
+    from hrl.algorithms.monitor import Callback
     from hrl.policies.trainable import Trainable
     from hrl.storage.run_directory import NewRunIn
 
@@ -30,6 +31,8 @@ def run_exp(
     initial_exploration_steps: int = RunConfig.initial_exploration_steps,
     ckpt_path: str | PathLike[str] | None = None,
     *,
+    resume: bool = False,
+    callback: "Callback | None" = None,
     _preset: str = "none",
 ) -> Path | None:
     """Build `OffPolicyRLAlgorithm(policy, env, **hp)`, train it, and return the run directory.
@@ -40,6 +43,7 @@ def run_exp(
         steps: steps to train; None takes `hp["total_steps"]`.
         dir_name: the run directory; with None, nothing is written.
         evaluate: also build `env` for evaluation.
+        resume, callback: as for `OffPolicyRLAlgorithm.learn`.
     """
     # Imported here, since `hrl.cli` offers this function and must load no torch.
     from hrl.algorithms.display import say
@@ -59,6 +63,8 @@ def run_exp(
             save_interval,
             initial_exploration_steps,
             ckpt_path,
+            resume=resume,
+            callback=callback,
         )
     path = algorithm.log_dir
     if path:

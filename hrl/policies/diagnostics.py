@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hrl.policies.goals import GoalSpace
 from hrl.replay.windows import Windows
+from hrl.storage.snapshots import Snapshot
 
 CHUNK = 50
 REACHED_WITHIN = 0.1  # of each entry's half-range
@@ -18,7 +19,7 @@ class Means:
 
     def __init__(self) -> None:
         self._waiting: dict[str, list[Tensor]] = defaultdict(list)
-        self._chunks: dict[str, list[tuple[Tensor, int]]] = defaultdict(list)
+        self._chunks: dict[str, list[tuple[Tensor | float, int]]] = defaultdict(list)
 
     def add(self, values: Mapping[str, Tensor]) -> None:
         """Take in one more tensor for some of the names."""
@@ -31,13 +32,26 @@ class Means:
         values = torch.stack(self._waiting.pop(name))
         self._chunks[name].append((values.sum(), values.numel()))
 
+    def snapshot(self) -> Snapshot:
+        """What `resume` needs for the same means, to the last bit."""
+        return {
+            "waiting": {name: torch.stack(values) for name, values in self._waiting.items()},
+            "chunks": {name: [(float(t), n) for t, n in c] for name, c in self._chunks.items()},
+        }
+
+    def resume(self, snapshot: Snapshot, device: torch.device) -> None:
+        """Take over a `snapshot`."""
+        for name, values in snapshot["waiting"].items():
+            self._waiting[name] = list(values.to(device, copy=True))
+        self._chunks.update(snapshot["chunks"])
+
     def pop(self) -> dict[str, float]:
         """The means since the last call."""
         for name in list(self._waiting):
             self._add_up(name)
         chunks, self._chunks = self._chunks, defaultdict(list)
         return {
-            name: sum(total.item() for total, _ in parts) / sum(count for _, count in parts)
+            name: sum(float(total) for total, _ in parts) / sum(count for _, count in parts)
             for name, parts in sorted(chunks.items())
         }
 

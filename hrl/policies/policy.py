@@ -25,6 +25,7 @@ from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay, Step
 from hrl.replay.windows import Windows
 from hrl.seeding import derive_seed
+from hrl.storage.snapshots import Snapshot, resume_generator
 
 COPIES = 5  # of each weight: itself, its target, its gradient and Adam's two moments
 
@@ -143,6 +144,33 @@ class Policy(Trainable):
 
     def parts(self) -> dict[str, Any]:
         return {f"level_{level}": learner for level, learner in enumerate(self.learners)}
+
+    def snapshot(self) -> Snapshot:
+        levels = zip(self.learners, self._means, self._reported, strict=True)
+        return {
+            "rounds": self._rounds,
+            "sampling": self.batches.generator,
+            "replay": self.replay.snapshot(),
+            "levels": [
+                {
+                    "updates": learner.updates,
+                    "noise": learner.generator,
+                    "means": means.snapshot(),
+                    "reported": reported,
+                }
+                for learner, means, reported in levels
+            ],
+        }
+
+    def resume(self, snapshot: Snapshot, cut: bool) -> None:
+        self._rounds = snapshot["rounds"]
+        resume_generator(self.batches.generator, snapshot["sampling"])
+        self.replay.resume(snapshot["replay"], cut)
+        for level, learner in enumerate(self.learners):
+            stored = snapshot["levels"][level]
+            learner.updates, self._reported[level] = stored["updates"], stored["reported"]
+            resume_generator(learner.generator, stored["noise"])
+            self._means[level].resume(stored["means"], self.device)
 
     def spaces(self) -> dict[str, Any]:
         return {"task": asdict(self.task)}

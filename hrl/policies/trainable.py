@@ -18,6 +18,7 @@ from hrl.policies.controller import Acting
 from hrl.policies.method import Method
 from hrl.replay.buffer import Step
 from hrl.storage.checkpoints import Checkpoint
+from hrl.storage.snapshots import Snapshot
 
 _MEANINGS = (
     *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
@@ -70,6 +71,14 @@ class Trainable(ABC):
     @abstractmethod
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds beside the controller: objects with `state_dict`, by name."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """All else that decides how training goes on: replay, generators and counters."""
+
+    @abstractmethod
+    def resume(self, snapshot: Snapshot, cut: bool) -> None:
+        """Take over a `snapshot`. With `cut`, its open episodes do not go on."""
 
     @abstractmethod
     def spaces(self) -> dict[str, Any]:

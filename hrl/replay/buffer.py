@@ -7,7 +7,7 @@ is the next row of its stream, or, where an episode ended, an entry in a side ta
 
 from collections.abc import Mapping, Sequence
 from math import ceil, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from hrl.errors import UserError
 from hrl.memory import free_memory
-from hrl.replay.arrays import take, to_numpy, writable
+from hrl.replay.arrays import fill_start, take, to_numpy, writable
 from hrl.replay.decisions import Decisions
 
 
@@ -126,9 +126,47 @@ class Replay:
         if len(self._free_finals) < len(streams):
             self._free_finals += range(len(self._finals), 2 * len(self._finals))
             self._finals = torch.cat([self._finals, torch.zeros_like(self._finals)])
-        entries = self._finals_by_time[now] = [self._free_finals.pop() for _ in streams]
+        entries = [self._free_finals.pop() for _ in streams]
+        self._finals_by_time.setdefault(now, []).extend(entries)
         writable(self._finals)[entries] = successor[streams]
         self._by_time["final"][now, streams] = entries
+
+    def _cut(self) -> None:
+        """Truncate the open episodes after the latest step."""
+        last, following = (self.time - 1) % self.length, self.time % self.length
+        streams = np.flatnonzero(to_numpy(self.columns["present"][following]))
+        successor = to_numpy(self.columns["observation"][following].flatten(0, 1))
+        if len(streams):
+            self._keep_finals(last, streams, successor)
+            self._by_time["ended"][last, streams] = True
+            self._by_time["present"][following] = False
+        for decisions in self.decisions:
+            decisions.close_all(self.time)
+
+    def snapshot(self) -> dict[str, Any]:
+        """What `resume` needs: the part of the ring that has been written."""
+        used = min(self.time + 1, self.length)
+        return {
+            "time": self.time,
+            "columns": {name: column[:used] for name, column in self.columns.items()},
+            "decisions": [each.snapshot(used * self.streams) for each in self.decisions],
+            "finals": self._finals,
+            "free_finals": self._free_finals,
+            "finals_by_time": list(self._finals_by_time.items()),
+        }
+
+    def resume(self, snapshot: dict[str, Any], cut: bool) -> None:
+        """Fill an empty replay from a `snapshot`. With `cut`, its open episodes do not go on."""
+        self.time = snapshot["time"]
+        for name, column in self.columns.items():
+            fill_start(column, snapshot["columns"][name])
+        for decisions, stored in zip(self.decisions, snapshot["decisions"], strict=True):
+            decisions.resume(stored)
+        self._finals = snapshot["finals"].to(self.device, copy=True)
+        self._free_finals = snapshot["free_finals"]
+        self._finals_by_time = dict(snapshot["finals_by_time"])
+        if cut:
+            self._cut()
 
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """The rows of the same streams, `steps` steps on (or back, if negative)."""

@@ -1,12 +1,13 @@
 """When one level's decisions began, and how long they lasted."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from hrl.replay.arrays import writable
+from hrl.replay.arrays import fill_start, writable
 
 NOT_OPEN = -1
 
@@ -50,6 +51,28 @@ class Decisions:
         self._close(began, time)
         self._open_since[began] = time
         self._close(ended | (self._open_since == time + 1 - self.period), time + 1)
+
+    def close_all(self, time: int) -> None:
+        """Close the open decisions before the step at `time`."""
+        self._close(self._open_since != NOT_OPEN, time)
+
+    def snapshot(self, rows: int) -> dict[str, Any]:
+        """What `resume` needs, given that only the first `rows` have been written."""
+        return {
+            "closed": self.closed,
+            "duration": self.duration[:rows],
+            "first_rows": self._first_rows[:rows],
+            "closed_before": np.array(self._closed_before),
+            "open_since": self._open_since,
+        }
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        """Take over a `snapshot`, whose arrays have become tensors."""
+        self.closed = snapshot["closed"]
+        fill_start(self.duration, snapshot["duration"])
+        fill_start(self._first_rows, snapshot["first_rows"])
+        self._closed_before = deque(snapshot["closed_before"].tolist(), self._closed_before.maxlen)
+        self._open_since[:] = snapshot["open_since"].numpy()
 
     def _close(self, closing: np.ndarray, end: int) -> None:
         streams = (closing & (self._open_since != NOT_OPEN)).nonzero()[0]

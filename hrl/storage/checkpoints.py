@@ -1,5 +1,6 @@
 """Checkpoints: a folder with `checkpoint.json` and one safetensors file per group of tensors."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -14,10 +15,14 @@ import safetensors.torch
 from torch import Tensor
 
 from hrl.errors import UserError
-from hrl.storage.files import json_bytes, write_durably, writing
+from hrl.storage.files import json_bytes, sync, write_durably, writing
+from hrl.storage.reading import read_bounded
 
 FORMAT_VERSION = 1
 INDEX = "checkpoint.json"
+MAX_INDEX_BYTES = 2**26  # it lists the bounds of every entry of the observation
+RESUME = "resume"  # the group with replay, and all else that only resuming needs
+RESUMABLE = 2  # the newest checkpoints of a run that keep that group
 
 
 class Checkpoint(NamedTuple):
@@ -27,25 +32,55 @@ class Checkpoint(NamedTuple):
     tensors: Mapping[str, Mapping[str, Tensor]]
 
 
-def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+class Damaged(UserError):
+    """A checkpoint's files make no sense."""
+
+    @property
+    def cause(self) -> str:
+        """The message without its fix."""
+        return str(self).rpartition(";")[0]
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint, replace: bool = False) -> None:
     """Create `folder`, whole or not at all. A checkpoint that is not finite is never written."""
-    for group in checkpoint.tensors.values():
-        if not all(tensor.isfinite().all() for tensor in group.values()):
+    for name, group in checkpoint.tensors.items():
+        if name != RESUME and not all(tensor.isfinite().all() for tensor in group.values()):
             raise diverged("a network")
-    if folder.exists():
+    if folder.exists() and not replace:
         raise UserError(f"{folder} exists already; save under another name")
-    draft = folder.with_name(f".partial-{uuid4().hex}")
+    draft, replaced = (folder.with_name(f".partial-{uuid4().hex}") for _ in range(2))
     with writing(folder):
-        draft.mkdir(parents=True)
         try:
-            for name, group in checkpoint.tensors.items():
-                data = safetensors.torch.save({k: v.contiguous() for k, v in group.items()})
-                write_durably(draft / f"{name}.safetensors", data)
-            index = checkpoint.description | {"format_version": FORMAT_VERSION}
-            write_durably(draft / INDEX, json_bytes(index))
+            draft.mkdir(parents=True)
+            _write_files(draft, checkpoint)
+            if folder.exists():
+                folder.rename(replaced)
             draft.rename(folder)
+            sync(folder.parent)
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            for leftover in (draft, replaced):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _write_files(folder: Path, checkpoint: Checkpoint) -> None:
+    paths = {name: folder / f"{name}.safetensors" for name in checkpoint.tensors}
+    for name, group in checkpoint.tensors.items():
+        try:
+            safetensors.torch.save_file({k: v.contiguous() for k, v in group.items()}, paths[name])
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        sync(paths[name])
+    digests = {name: _digest(path) for name, path in paths.items()}
+    index = checkpoint.description | {"format_version": FORMAT_VERSION, "sha256": digests}
+    write_durably(folder / INDEX, json_bytes(index))
+    for path in paths.values():
+        shutil.copymode(folder / INDEX, path)  # safetensors makes its files private
+    sync(folder)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def diverged(what: str) -> UserError:
@@ -60,30 +95,58 @@ def read_checkpoint(path: str | PathLike[str], groups: Iterable[str]) -> Checkpo
     """Read some `groups` of the checkpoint at `path`, or of the latest one of the run there."""
     folder = find_checkpoint(Path(path))
     with damage_reported(folder):
-        description = json.loads((folder / INDEX).read_bytes())
+        description = json.loads(read_bounded(_file(folder, INDEX), MAX_INDEX_BYTES))
         if description["format_version"] != FORMAT_VERSION:
             raise UserError(
                 f"{folder} has format version {description['format_version']!r} and this hrl reads "
                 f"version {FORMAT_VERSION}; upgrade hrl"
             )
-        tensors = {
-            name: safetensors.torch.load((folder / f"{name}.safetensors").read_bytes())
-            for name in groups
-        }
+        tensors = {}
+        for name in groups:
+            file = _file(folder, f"{name}.safetensors")
+            if _digest(file) != description["sha256"][name]:
+                raise ValueError(f"{file.name} has changed since it was written")
+            tensors[name] = safetensors.torch.load_file(file)
     return Checkpoint(description, tensors)
+
+
+def _file(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():  # a pipe or a device may never end
+        raise FileNotFoundError(f"it has no file {name}")
+    return folder / name
+
+
+def checkpoints_in(path: Path) -> list[Path]:
+    """The checkpoints of the run at `path`, oldest first."""
+    found = [*path.glob("itr-*"), *path.glob("checkpoints/itr-*")]
+    numbered = [folder for folder in found if re.fullmatch(r"itr-[0-9]+", folder.name)]
+    return sorted(numbered, key=lambda folder: int(folder.name[4:]))
 
 
 def find_checkpoint(path: Path) -> Path:
     """`path` if it is a checkpoint, and otherwise the latest one of the run at `path`."""
-    if (path / INDEX).is_file():
-        return path
-    found = [*path.glob("itr-*"), *path.glob("checkpoints/itr-*")]
-    numbered = {int(p.name[4:]): p for p in found if re.fullmatch(r"itr-[0-9]+", p.name)}
-    if not numbered:
+    found = [] if (path / INDEX).is_file() else checkpoints_in(path)
+    if found:
+        return found[-1]
+    if not (path / INDEX).is_file() and not (path.name.startswith("itr-") and path.is_dir()):
         raise UserError(
             f"there is no checkpoint at {path}; give a run, or its checkpoints/itr-<steps>"
         )
-    return numbered[max(numbered)]
+    return path
+
+
+def trim(run: Path) -> None:
+    """Free the space of the replays that are no longer needed."""
+    with writing(run):
+        for folder in checkpoints_in(run)[:-RESUMABLE]:
+            if not folder.is_symlink():
+                (folder / f"{RESUME}.safetensors").unlink(missing_ok=True)
+
+
+def set_aside(folder: Path) -> Path:
+    """Rename a damaged checkpoint, so that it is out of the way and not lost."""
+    with writing(folder):
+        return folder.rename(folder.with_name(f"damaged-{folder.name}-{uuid4().hex[:6]}"))
 
 
 @contextmanager
@@ -103,6 +166,6 @@ def damage_reported(path: str | PathLike[str]) -> Iterator[None]:
         safetensors.SafetensorError,
     ) as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
-        raise UserError(
+        raise Damaged(
             f"the checkpoint at {path} is damaged ({reason}); use an earlier one"
         ) from error

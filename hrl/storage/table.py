@@ -13,19 +13,24 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.rows: list[Mapping[str, float]] = []
         self._columns: dict[str, None] = {}
-        self._rows: list[Mapping[str, float]] = []
+
+    def rewrite(self, rows: Iterable[Mapping[str, float]]) -> None:
+        """Make these the file's rows."""
+        self.rows = list(rows)
+        self._columns = {name: None for row in self.rows for name in row}
+        with writing(self.path):
+            replace_file(self.path, self._encode(self.rows, header=True))
 
     def append(self, row: Mapping[str, float]) -> None:
         """Add a row to the file."""
-        self._rows.append(row)
-        with writing(self.path):
-            if row.keys() - self._columns.keys():
-                self._columns |= dict.fromkeys(row)
-                replace_file(self.path, self._encode(self._rows, header=True))
-            else:
-                with self.path.open("ab") as file:
-                    file.write(self._encode([row], header=False))
+        self.rows.append(row)
+        if row.keys() - self._columns.keys():
+            self.rewrite(self.rows)
+            return
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(self._encode([row], header=False))
 
     def _encode(self, rows: Iterable[Mapping[str, float]], header: bool) -> bytes:
         text = io.StringIO()

@@ -11,7 +11,7 @@ from hrl.config.plots import EVALUATION, TRAINING
 from hrl.errors import UserError, did_you_mean
 from hrl.storage.columns import read_columns
 from hrl.storage.reading import read_json
-from hrl.storage.run_directory import RUN_FORMAT_VERSION
+from hrl.storage.record import RUN_FORMAT_VERSION
 
 MAX_RUNS = 1000
 MAX_FOLDERS = 20_000

@@ -1,0 +1,78 @@
+"""Exploring in the training environments, in a way that can be resumed."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from hrl.algorithms.collection import Rollout
+from hrl.algorithms.journal import Journal
+from hrl.envs.batch import Environments
+from hrl.envs.episode import Episode
+from hrl.policies.controller import Acting, Exploration
+from hrl.replay.buffer import Step
+from hrl.seeding import derive_seed, global_states, resume_globals
+from hrl.storage.snapshots import Snapshot, resume_generator
+
+
+class Collector:
+    """Keeps every environment running. Call `begin` or `resume` first.
+
+    Attributes:
+        steps: so far, summed over environments, warm-up included.
+    """
+
+    def __init__(self, controller: Acting, envs: Environments, seed: int) -> None:
+        self.steps, self._seed, self._envs = 0, seed, envs
+        self._episodes = [0] * envs.count  # begun in each environment
+        self._noise = torch.Generator(controller.device)
+        self._noise.manual_seed(derive_seed(seed, "exploration"))
+        self._journal = Journal(envs)
+        self._rollout = Rollout(controller, envs, self._next_seed)
+
+    def begin(self) -> None:
+        """Begin an episode in every environment."""
+        self._rollout.reset(range(self._envs.count))
+
+    def step(self, uniform: bool = False) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
+        """As `Rollout.step`, and then begin new episodes in place of those that ended."""
+        step, extras, ended = self._rollout.step(Exploration(self._noise, uniform))
+        self._journal.stepped(self._rollout.actions)
+        self._rollout.reset(ended)
+        self.steps += self._envs.count
+        return step, extras, ended
+
+    def snapshot(self) -> Snapshot:
+        """What `resume` needs."""
+        return {
+            "steps": self.steps,
+            "episodes": self._episodes,
+            "noise": self._noise,
+            "controller": {name: value.clone() for name, value in self._rollout.state.items()},
+            "journal": self._journal.snapshot(),
+            "globals": global_states(),
+        }
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        """Return whether the open episodes go on. If not, new ones have begun."""
+        self.steps, self._episodes = snapshot["steps"], snapshot["episodes"]
+        resume_generator(self._noise, snapshot["noise"])
+        exact = self._journal.replay(snapshot["journal"])
+        resume_globals(snapshot["globals"])
+        if exact:
+            stored, device = snapshot["controller"], self._rollout.device
+            self._rollout.state = {n: stored[n].to(device, copy=True) for n in self._rollout.state}
+        else:
+            warnings.warn(
+                "the resume is approximate: the open episodes did not come out the same from "
+                "their seeds and actions, so they are cut short; see hrl check ENV",
+                stacklevel=2,
+            )
+            self.begin()
+        return exact
+
+    def _next_seed(self, env: int) -> int:
+        self._episodes[env] += 1
+        seed = derive_seed(self._seed, "environment", env, self._episodes[env])
+        self._journal.began(env, seed)
+        return seed

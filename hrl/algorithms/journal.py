@@ -1,0 +1,64 @@
+"""The seed and actions of each episode that is under way.
+
+Environments cannot be saved, but one that draws all its randomness from its seed can be led back.
+"""
+
+from collections import deque
+
+import numpy as np
+
+from hrl.envs.batch import Environments
+from hrl.storage.snapshots import Snapshot
+
+MAX_STEPS = 100_000  # of an episode, so that one that never ends cannot fill the memory
+
+
+class Journal:
+    """Follows a batch of environments that are all running."""
+
+    def __init__(self, envs: Environments) -> None:
+        self.envs = envs
+        self._seeds, self._starts = [0] * envs.count, [0] * envs.count
+        self._time = 0
+        self._actions: deque[np.ndarray] = deque(maxlen=MAX_STEPS)  # since the oldest start
+
+    def began(self, env: int, seed: int) -> None:
+        """Note a reset."""
+        self._seeds[env], self._starts[env] = seed, self._time
+        for _ in range(len(self._actions) - (self._time - min(self._starts))):
+            self._actions.popleft()
+
+    def stepped(self, actions: np.ndarray) -> None:
+        """Note the actions of all streams."""
+        self._actions.append(actions.copy())
+        self._time += 1
+
+    def snapshot(self) -> Snapshot:
+        """What leads the environments back, and what they must then show."""
+        return {
+            "seeds": self._seeds,
+            "lengths": [self._time - start for start in self._starts],
+            "actions": np.array(self._actions, np.float32),
+            "shown": self._shown(),
+        }
+
+    def replay(self, snapshot: Snapshot) -> bool:
+        """Lead fresh environments through the episodes. Returns whether they came out the same."""
+        seeds, lengths, actions = snapshot["seeds"], snapshot["lengths"], snapshot["actions"]
+        if max(lengths) > len(actions):
+            return False
+        for left in range(max(lengths), -1, -1):
+            if starting := [env for env, length in enumerate(lengths) if length == left]:
+                for env in starting:
+                    self.began(env, seeds[env])
+                self.envs.reset(starting, seeds.__getitem__)
+            if left:
+                self.stepped(chosen := actions[-left].numpy())
+                if self.envs.step(chosen).episodes:
+                    return False
+        shown = self._shown().items()
+        return all(np.array_equal(now, snapshot["shown"][name].numpy()) for name, now in shown)
+
+    def _shown(self) -> dict[str, np.ndarray]:
+        envs = self.envs
+        return {"observation": envs.observation, "present": envs.present, "state": envs.state}

@@ -1,0 +1,74 @@
+"""Whether a run may go on under the settings that are given now, and from which checkpoint."""
+
+import warnings
+from pathlib import Path
+
+from hrl.errors import UserError
+from hrl.storage.checkpoints import (
+    RESUME,
+    Checkpoint,
+    Damaged,
+    checkpoints_in,
+    read_checkpoint,
+    set_aside,
+)
+from hrl.storage.record import Record
+
+# These change no number. A warm start is over once there is a checkpoint.
+_FREE = (
+    *("verbose", "render", "render_eval", "env_processes", "ray"),
+    *("save_interval", "save_replay_buffer", "ckpt_path", "total_steps"),
+)
+_HARDWARE = ("device", "threads")
+
+
+def check_settings(stored: Record, given: Record, path: Path) -> None:
+    """Raise if the run at `path` and this command describe different runs."""
+    before, now = (
+        {"env_name": r.env_name, "policy": r.policy_name, "alg": r.algorithm, **r.settings}
+        for r in (stored, given)
+    )
+    changed = [name for name in now if before.get(name) != now[name]]
+    if refused := [name for name in changed if name not in (*_FREE, *_HARDWARE)]:
+        name = refused[0]
+        raise UserError(
+            f"cannot resume {path}: {name} was {before.get(name)!r} and is now {now[name]!r}; "
+            "repeat its settings, or start a new run from its networks with --ckpt_path"
+        )
+    if now["total_steps"] < before["total_steps"]:
+        raise UserError(
+            f"cannot resume {path}: total_steps was {before['total_steps']} and is now "
+            f"{now['total_steps']}; use as many, or more to extend the run"
+        )
+    inexact = [name for name in changed if name in _HARDWARE]
+    inexact += [
+        f"the version of {name}"
+        for name, version in given.versions.items()
+        if name != "platform" and stored.versions.get(name) != version
+    ]
+    if inexact:
+        warnings.warn(f"the resume is no longer exact: {', '.join(inexact)} changed", stacklevel=2)
+
+
+def newest_whole_checkpoint(run: Path) -> Checkpoint | None:
+    """None if the run has saved nothing yet. Damaged ones after it are renamed."""
+    damaged: dict[Path, Damaged] = {}
+    for folder in reversed(checkpoints_in(run)):
+        try:
+            checkpoint = read_checkpoint(folder, ["controller", "learners", RESUME])
+        except Damaged as damage:
+            damaged[folder] = damage
+            continue
+        for later, reason in damaged.items():
+            kept = set_aside(later).name
+            message = (
+                f"{reason.cause}; it is kept as {kept}, and the run resumes from {folder.name}"
+            )
+            warnings.warn(message, stacklevel=2)
+        return checkpoint
+    if damaged:
+        raise UserError(
+            f"cannot resume: {next(iter(damaged.values())).cause}, and no earlier one can take its "
+            "place; start a new run from a whole checkpoint's networks with --ckpt_path"
+        )
+    return None

@@ -1,0 +1,42 @@
+"""`--config`: a run's record stands in for the flags that were not typed."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from hrl.cli.hyperparameters import typed_flags
+from hrl.cli.parser import Arguments
+from hrl.errors import UserError
+from hrl.storage.record import Record
+
+_OF_THE_OCCASION = ("ray", "render", "render_eval")  # no connection or window opens unasked
+
+
+def with_record(args: Namespace, record: Record, class_name: str) -> Arguments:
+    """A copy of `args`, filled in from `record`, for the policy class of that name."""
+    from hrl.experiments import trust  # it loads Gymnasium
+
+    typed = typed_flags(args)
+    if record.policy_name != class_name:
+        raise UserError(
+            f"that run trained a {record.policy_name}, and this command trains a {class_name}; "
+            "use hrl train --config without --policy"
+        )
+    name, options = args.env_name or record.env_name, record.settings["env_kwargs"] or {}
+    if not args.env_name:
+        trust.check_name(name, "as ENV")
+    trust.check_options(name, options, typed.get("env_kwargs") or {})
+    if record.settings["ckpt_path"] is not None and "ckpt_path" not in typed:
+        raise UserError(
+            f"that run began from {record.settings['ckpt_path']!r}; pass --ckpt_path again"
+        )
+    recorded = {k: v for k, v in record.settings.items() if k not in _OF_THE_OCCASION}
+    values = recorded | {"alg": record.algorithm, "preset": "none"} | typed | {"env_name": name}
+    values["env_kwargs"] = options | (typed.get("env_kwargs") or {}) or None
+    filled = Arguments(**vars(args) | values)
+    filled.typed = set(values)
+    return filled
+
+
+def record_at(path: str) -> Record:
+    """The record in a `run.json`, or of the run that holds one."""
+    return Record.read(Path(path) / "run.json" if Path(path).is_dir() else Path(path))

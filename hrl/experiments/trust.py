@@ -1,0 +1,32 @@
+"""A run may come from a stranger. What could import a module or read a file must be typed again."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hrl.envs import registry
+from hrl.errors import UserError
+
+
+def check_name(name: str, how: str) -> None:
+    """Raise unless a recorded environment is harmless. `how` says how to pass it again."""
+    if registry.reaches_outside(name):
+        raise UserError(
+            f"the run's environment is {name!r}, which imports a module or reads files; "
+            f"if you trust it, pass it again {how}"
+        )
+
+
+def check_options(name: str, recorded: Mapping[str, Any], typed: Collection[str]) -> None:
+    """Raise unless the `recorded` options that were not `typed` again are harmless."""
+    for key, value in recorded.items():
+        if key not in typed and _holds_text(value) and not registry.is_built_in(name):
+            raise UserError(
+                f"the run's option {key!r} is {value!r}, and text may name a file or a module; "
+                "if you trust it, pass it again in --env_kwargs"
+            )
+
+
+def _holds_text(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str)
