@@ -53,8 +53,8 @@ def is_built_in(name: str) -> bool:
 
 def descriptions() -> dict[str, str]:
     """What each built-in name stands for."""
-    entries = (*_REGISTRY.items(), *traffic.NAMES.items())
-    return {name: entry.description for name, entry in entries if is_built_in(name)}
+    own = {name: entry.description for name, entry in _REGISTRY.items() if is_built_in(name)}
+    return own | {name: task.description for name, task in traffic.NAMES.items()}
 
 
 def reaches_outside(name: str) -> bool:
