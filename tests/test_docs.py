@@ -27,9 +27,18 @@ def test_the_example_learns():
     assert runpy.run_path(str(ROOT / "examples/own_goal_env.py"))["main"]() < 0.7
 
 
+def run_page(name):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    exec("\n".join(code), names := {})
+    return names
+
+
+def test_the_teams_page_runs():
+    names = run_page("teams.md")
+    assert list(names["actions"]) == names["env"].agents
+
+
 def test_the_api_page_runs():
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
-    names = {}
-    exec("\n".join(code), names)
+    names = run_page("api.md")
     assert names["env"].action_space.contains(names["action"])
     assert Path("data/maze/checkpoints/itr-160").is_dir()

@@ -33,7 +33,6 @@ from toys import (
 from hrl import OffPolicyRLAlgorithm, load_policy
 from hrl.cli import get_hyperparameters, parse_options
 from hrl.cli.main import main
-from hrl.envs import make
 from hrl.storage.run_directory import NewRunIn
 
 
@@ -295,21 +294,3 @@ def test_a_terminal_gets_a_progress_bar():
 
     assert "━" in shown
     assert re.search(r"60/60 +[\d,]+ steps/s +0:00:00 left +return 15", shown)
-
-
-@pytest.mark.parametrize("run", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda p: p.name)
-def test_runs_of_released_formats_still_open(run):
-    """Never regenerate a fixture: a new format version gets a new folder."""
-    played = json.loads((run / "played.json").read_text())
-    hp = json.loads((run / "hyperparameters.json").read_text())
-    policy, env = load_policy(run), make(hp["env_name"])
-    observation, _ = env.reset(seed=played["seed"])
-    for expected in played["actions"]:
-        assert policy.act(observation).tolist() == pytest.approx(expected, abs=1e-5)
-        observation = env.step(np.array(expected))[0]
-
-    seed, name, _, algorithm, _ = map(
-        hp.pop, ("seed", "env_name", "policy_name", "algorithm", "date/time")
-    )
-    continued = OffPolicyRLAlgorithm(HIERARCHY[algorithm], name, **hp)
-    continued.learn(16, seed=seed, initial_exploration_steps=0, ckpt_path=run)

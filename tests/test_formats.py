@@ -1,0 +1,41 @@
+"""Runs of every released format still open. Never regenerate one: add a new folder."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from toys import ROOT, rows_of
+
+from hrl import load_policy
+from hrl.cli.main import main
+from hrl.envs import make
+
+RUNS = pytest.mark.parametrize(
+    "run", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda path: path.name
+)
+
+
+@RUNS
+def test_the_policy_acts_as_it_did(run):
+    played, record = (json.loads((run / name).read_text()) for name in ("played.json", "run.json"))
+    policy, env = load_policy(run), make(record["env_name"], **record["loop"]["env_kwargs"] or {})
+    observation, _ = env.reset(seed=played["seed"])
+    for expected in played["actions"]:
+        action = policy.act(observation)
+        numbers = list(action.values()) if isinstance(action, dict) else action
+        np.testing.assert_allclose(numbers, expected, atol=1e-5)
+        observation = env.step(action)[0]
+
+
+@RUNS
+def test_the_run_resumes_and_gives_a_warm_start(run):
+    earlier = rows_of(run / "train.csv")
+    longer = str(2 * int(earlier[-1]["total/steps"]))
+    shutil.copytree(run, "copy")
+    main(["train", "--config", "copy", "--log_dir", "copy", "--resume", "--total_steps", longer])
+    assert rows_of("copy/train.csv")[:-1] == earlier
+    assert rows_of("copy/train.csv")[-1]["total/steps"] == longer
+
+    main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
+    assert rows_of("warm/train.csv")[-1]["level_0/q"] != earlier[-1]["level_0/q"]
