@@ -34,6 +34,11 @@ def safe_speed(lead: Array, gap: Array, dt: float) -> Array:
     return n * drop + (room - drop * dt * n * (n + 1) / 2) / ((n + 1) * dt)
 
 
+def approach_speed(position: Array, point: float, limit: float) -> Array:
+    """The speed from which braking at 2 m/s² reaches `limit` at the position `point`."""
+    return np.sqrt(limit**2 + 4 * np.maximum(point - position, 0))
+
+
 def failsafe(wanted: Array, v: Array, lead: Array, gap: Array, limit: Array, dt: float) -> Array:
     """The next speed: within the limit and the safe speed, as far as the vehicle can manage."""
     allowed = np.minimum(np.minimum(wanted, limit), safe_speed(lead, gap, dt))

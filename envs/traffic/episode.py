@@ -17,6 +17,7 @@ from hrl.envs.traffic.snapshot import Traffic, Vehicles
 from hrl.errors import UserError
 
 _PATIENCE = 3600.0  # seconds of traffic in which a team's first agent must appear
+_DRAWS = 50  # of the traffic, while it all drives by without an agent
 
 
 def seeded(seed: int) -> tuple[np.random.Generator, int]:
@@ -126,7 +127,22 @@ class Episode:
         self.simulator.close()
 
     def _begin(self, seed: int) -> None:
-        scenario, (rng, simulation_seed) = self.scenario, seeded(seed)
+        """A small share of a few vehicles is sometimes none, and then the traffic is redrawn."""
+        rng, simulation_seed = seeded(seed)
+        for _ in range(_DRAWS):
+            self._start(rng, simulation_seed)
+            if self.seats or not self.scenario.team:
+                return
+            if not self.traffic.drained:
+                break
+            simulation_seed = int(rng.integers(2**31))
+        raise UserError(
+            f"no automated vehicle came under control within {_PATIENCE:.0f} s of the "
+            "warm-up's end; check the options share, vehicle_type, edges and warm_up"
+        )
+
+    def _start(self, rng: np.random.Generator, simulation_seed: int) -> None:
+        scenario = self.scenario
         road = scenario.road(rng, lambda cold: self.simulator.start(cold, 0))
         self._traffic = self.simulator.start(road, simulation_seed)
         assert scenario.horizon
@@ -146,13 +162,9 @@ class Episode:
             self._history = History(len(roster), size, *scenario.memory)
         self._look()
 
-        patience = round(_PATIENCE / (road.dt * road.substeps))
-        while scenario.team and not self.seats:
-            if (patience := patience - 1) < 0:
-                raise UserError(
-                    f"no automated vehicle came under control within {_PATIENCE:.0f} s of the "
-                    "warm-up's end; check the options share, vehicle_type, edges and warm_up"
-                )
+        for _ in range(round(_PATIENCE / (road.dt * road.substeps))):
+            if self.seats or not scenario.team or self.traffic.drained:
+                return
             self._traffic = self.simulator.step(Orders())
             self._look()
 

@@ -1,12 +1,13 @@
 """One episode on libsumo, which holds a single simulation per process: see `simulator`."""
 
+from contextlib import suppress
 from hashlib import blake2b
 from math import sqrt
 
 import numpy as np
 
 from hrl.envs.traffic import sumo
-from hrl.envs.traffic.drivers import PILOTS, failsafe, idm
+from hrl.envs.traffic.drivers import PILOTS, approach_speed, failsafe, idm
 from hrl.envs.traffic.lanes import Lanes
 from hrl.envs.traffic.road import AUTOMATED, HUMAN, VEHICLE_LENGTH, Orders, Road
 from hrl.envs.traffic.signal_control import SignalControl
@@ -51,10 +52,10 @@ class Simulation:
         samples, collisions, arrived, waiting = [], [], 0, 0
         for _ in range(self.road.substeps):
             traffic = self._advance(orders)
-            if crashed := simulation.getCollidingVehiclesNumber():
+            if crashed := simulation.getCollidingVehiclesIDList():
                 collisions += [(c.collider, c.victim) for c in simulation.getCollisions()]
             if not closed:
-                arrived += max(simulation.getArrivedNumber() - crashed, 0)
+                arrived += sum(name not in crashed for name in simulation.getArrivedIDList())
                 waiting = int(simulation.getParameter("", "stats.vehicles.waiting"))
             samples.append(Sample(traffic.speed, traffic.acceleration, self._limit, waiting))
         traffic.samples, traffic.collisions, traffic.arrived = samples, collisions, arrived
@@ -98,7 +99,8 @@ class Simulation:
                     vehicle.setLaneChangeMode(name, mode)
             self._ordered[name] = before.pop(name)
         for name, own_mode in before.items():
-            if name in self._index:
+            # SUMO still knows a vehicle that it teleports, but not one that has arrived.
+            with suppress(self._sumo.TraCIException):
                 vehicle.setSpeed(name, _BY_SUMO)
                 vehicle.setLaneChangeMode(name, own_mode)
 
@@ -128,7 +130,10 @@ class Simulation:
             acceleration[ordered] = self._pilot(names, values, *state)
         wanted = v + acceleration * road.dt
         if road.failsafe:
-            wanted = failsafe(wanted, v, lead, gap, self._limit, road.dt)
+            limit = self._limit
+            if road.slow_point:
+                limit = np.minimum(limit, approach_speed(traffic.position, *road.slow_point))
+            wanted = failsafe(wanted, v, lead, gap, limit, road.dt)
         wanted = np.maximum(wanted, 0)
 
         if road.humans:
@@ -217,6 +222,7 @@ class Simulation:
 
     def _complete(self, traffic: Traffic) -> None:
         """Add what only the agents need, once per action."""
+        traffic.drained = not self._ids and not self._sumo.simulation.getMinExpectedNumber()
         if not self.road.routes:
             driven = map(self._vehicle.getDistance, self._ids)
             traffic.position = np.fromiter(driven, float, len(self._ids))

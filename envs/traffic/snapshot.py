@@ -43,6 +43,7 @@ class Traffic:
     gap: np.ndarray  # from bumper to bumper
     lanes: Sequence[str] = ()  # SUMO's ids
     lane_position: np.ndarray | None = None
+    drained: bool = False  # the road is empty, and no more vehicles will come
 
     # Since the previous action:
     arrived: int = 0

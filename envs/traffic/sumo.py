@@ -38,7 +38,7 @@ def load(name: str) -> ModuleType:
 
 
 def _cannot_load(name: str, reason: str) -> UserError:
-    fix = _LIBRARIES if "shared object file" in reason else _INSTALL
+    fix = _LIBRARIES if re.search(r"\blib[\w+-]+\.so\b", reason) else _INSTALL
     return UserError(f"cannot load {name} ({printable(reason)}); {fix}")
 
 

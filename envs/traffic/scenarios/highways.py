@@ -166,3 +166,9 @@ class I210(Highway):
 
     sections = I210_SECTIONS
     entry_speed, control_range = 25.5, (573.08, 2363.27)
+
+    def _empty_road(self, inflow: float, share: float) -> Road:
+        # The slow edge is too short to brake on: traffic that met its limit only there would
+        # leave at almost full speed, and never back up.
+        slow_point = (self.control_range[1], self._end_speed)
+        return replace(super()._empty_road(inflow, share), slow_point=slow_point)
