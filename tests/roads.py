@@ -1,10 +1,13 @@
 """Helpers of the traffic tests."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 
 from hrl.envs.traffic.names import make
+
+OWN_ROAD = Path(__file__).resolve().parent.parent / "examples/own_road/road.sumocfg"
 
 
 def opened(name, **options):

@@ -17,6 +17,7 @@ _SYNONYMS = {
     "b": "begin",
     "e": "end",
 }
+_INPUTS = ("net-file", "route-files", "additional-files")
 _OUTPUT = re.compile(r"(.*[-.])?(output|dump|log)|tripinfo|summary|netstate|vehroutes|l")
 
 
@@ -30,13 +31,14 @@ class Configuration:
             for element in user_files.elements(self.path)
             if (value := element.get("value") or element.get("v") or (element.text or "").strip())
         }
-        networks = self._files("net-file")
+        self._inputs = {option: self._files(option) for option in _INPUTS}
+        networks, routes, additions = self._inputs.values()
         if not networks:
             raise UserError(f"{printable(self.path)} names no net-file; give a .sumocfg that does")
         self._edges = [e.get("id", "") for e in user_files.network(networks[0]) if e.tag == "edge"]
 
         self._types: dict[str, list[str]] = defaultdict(list)  # a distribution stands for several
-        for file in self._files("route-files") + self._files("additional-files"):
+        for file in routes + additions:
             for element in user_files.elements(file):
                 if element.tag in ("vType", "vTypeDistribution"):
                     own = [member.get("id", "") for member in element.iter("vType")]
@@ -84,6 +86,8 @@ class Configuration:
         defaults = {"collision.check-junctions": True, "collision.mingap-factor": 0}
         return {
             "configuration-file": self.path,
+            # Left to find them itself, SUMO would take a % in the folder's name for an escape.
+            **{name: ",".join(map(str, files)) for name, files in self._inputs.items() if files},
             **{name: value for name, value in defaults.items() if name not in self._values},
             **{name: os.devnull for name in self._values if _OUTPUT.fullmatch(name)},
             "output-prefix": "hrl-",
