@@ -38,7 +38,7 @@ class ExperienceConfig(Config):
         200_000, "replay capacity, in environment steps", AT_LEAST_ONE, core=True
     )
     normalize_observations: bool = setting(
-        False, "standardise the state by the statistics of all stored steps"
+        False, "standardise the state by the statistics of all that were acted on"
     )
     context_relabel_rate: float = setting(
         0.0, "share of the top level's samples that get a uniform desired_goal", FRACTION

@@ -61,11 +61,11 @@ class Scaler(nn.Module):
         """Take in [N, O] observations that are being stored."""
         if self.track_position:
             position = observation[:, None, self._position]
-            self.repeats &= (observation.unsqueeze(-1) == position).all(0)
+            self.repeats.logical_and_((observation.unsqueeze(-1) == position).all(0))
         if self.standardise:
             precise = observation.double()
-            self.count += len(precise)
-            self.sums += torch.stack([precise, precise.square()]).sum(1)
+            self.count.add_(len(precise))
+            self.sums.add_(torch.stack([precise, precise.square()]).sum(1))
             mean, mean_square = self.sums / self.count
             self.shift.copy_(mean)
             self.scale.copy_((mean_square - mean.square()).clamp(min=MIN_STD**2).rsqrt())

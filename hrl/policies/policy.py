@@ -98,7 +98,7 @@ class Policy(Trainable):
         ages = (extras.get(f"age_{level}") for level in range(len(self.learners)))
         decided = [step.present if age is None else to_numpy(age) == 0 for age in ages]
         self.replay.add(step, extras, decided)
-        self.controller.scaler.record_present(step.observation, step.present)
+        self.controller.scaler.record_present(step.observation, step.present & decided[-1])
 
     def update(self, progress: float) -> None:
         """Update the worker, and on every `meta_update_freq`th call the levels above it.
