@@ -15,6 +15,7 @@ from hrl.envs.legacy import as_gymnasium
 from hrl.envs.mazes.layout import EVALUATION_GOALS
 from hrl.envs.teams.protocol import is_team
 from hrl.envs.traffic import names as traffic
+from hrl.envs.traffic.base_env import BaseEnv
 from hrl.errors import UserError, did_you_mean
 
 Factory = Callable[..., Any]
@@ -102,6 +103,8 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
 
 def adapted(env: Any, horizon: int | None) -> Any:
     """`env` as a Gymnasium environment or, if it has several agents, a PettingZoo parallel one."""
+    if horizon is not None and isinstance(env, BaseEnv):  # a wrapper would cut off its figures
+        env.scenario.horizon, horizon = horizon, None
     if not is_team(env):
         return as_gymnasium(env, horizon)
     from hrl.envs.teams.parallel import as_parallel  # PettingZoo takes a while to import

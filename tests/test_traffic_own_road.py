@@ -3,6 +3,7 @@
 import gzip
 import runpy
 import shutil
+from contextlib import closing
 from importlib.metadata import distribution
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -13,6 +14,7 @@ import pytest
 from roads import OWN_ROAD, figures, opened, play
 
 from hrl.envs import make
+from hrl.envs.registry import build
 from hrl.envs.traffic import Scenario
 
 CONFIG, NET, ROUTES = (Path(f"road.{end}") for end in ("sumocfg", "net.xml", "rou.xml"))
@@ -161,6 +163,19 @@ def test_odd_characters_in_paths_and_ids(monkeypatch):
     built_in = figures("figureeight0", horizon=5)
     monkeypatch.setenv("HRL_CACHE", ODD)
     assert figures("figureeight0", horizon=5) == built_in
+
+
+@pytest.mark.parametrize(("name", "message"), [("a,b", "at commas"), ("${a}", "as a variable")])
+def test_a_path_that_sumo_would_misread_is_refused(name, message):
+    with pytest.raises(ValueError, match=message):
+        make(f"sumo:{CONFIG.rename(f'{name}.sumocfg')}")
+
+
+def test_a_scenario_from_a_function_takes_the_runs_horizon_and_keeps_its_figures():
+    with closing(build(lambda: Scenario(CONFIG, team=False).make(), 30, {})) as env:
+        _, rewards, info = play(env, action=1.0)
+    assert len(rewards) == 30
+    assert info["speed"] > 0
 
 
 def test_the_users_outputs_are_not_overwritten():

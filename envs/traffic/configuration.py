@@ -83,12 +83,11 @@ class Configuration:
 
     def options(self) -> dict[str, Any]:
         """SUMO's options. The user's outputs are off, and detectors' files get a prefix."""
-        defaults = {"collision.check-junctions": True, "collision.mingap-factor": 0}
         return {
             "configuration-file": self.path,
             # Left to find them itself, SUMO would take a % in the folder's name for an escape.
             **{name: ",".join(map(str, files)) for name, files in self._inputs.items() if files},
-            **{name: value for name, value in defaults.items() if name not in self._values},
+            "collision.mingap-factor": self._values.get("collision.mingap-factor", 0),
             **{name: os.devnull for name in self._values if _OUTPUT.fullmatch(name)},
             "output-prefix": "hrl-",
             "xml-validation": "never",  # which could fetch a schema

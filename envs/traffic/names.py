@@ -1,4 +1,4 @@
-"""The names of the traffic tasks. Nothing is loaded until an environment is made."""
+"""The names of the traffic tasks. A scenario is loaded only when an environment is made."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields

@@ -1,6 +1,7 @@
 """Reading a user's SUMO files, so that a mistake is named before any simulation starts."""
 
 import gzip
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,6 +18,8 @@ def existing(path: str | Path, kind: str) -> Path:
         raise UserError(
             f"SUMO splits paths at commas; move {printable(path)} to a path without one"
         )
+    if re.search(r"\$\{.+\}", str(path)):
+        raise UserError(f"SUMO reads ${{...}} as a variable; rename that part of {printable(path)}")
     return path
 
 
