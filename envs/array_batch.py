@@ -21,6 +21,10 @@ class ArrayBatch(Environments):
         self._steps = np.zeros(count, int)
         self._first, self._returns = np.zeros((2, count, len(self._slots)))
 
+    @property
+    def first_simulation(self) -> Any:
+        return self._arrays
+
     def _by_slot(self, streams: np.ndarray) -> np.ndarray:
         return streams.reshape(self.count, self.roster.slots, *streams.shape[1:])
 

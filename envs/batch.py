@@ -49,6 +49,11 @@ class Environments(ABC):
         self.state = np.zeros((count, state_size), np.float32)
         self.episodes = [Episode() for _ in range(count)]
 
+    @property
+    def first_simulation(self) -> Any:
+        """What knows the state of environment 0, for pictures."""
+        return getattr(self.envs[0], "unwrapped", self.envs[0])
+
     def reset(self, which: Collection[int], seed_of: Callable[[int], int]) -> None:
         """Begin an episode in some environments."""
         self._renew_arrays()

@@ -21,21 +21,26 @@ class NavigationEnv(gymnasium.Env, ABC):
         state_space: the space of `observation`, whose first two entries are the position.
         targets: the box in which a target is drawn at each reset.
         goal: a fixed target instead.
-        render_mode: must be None. Other libraries pass it to every environment.
+        render_mode: None, or one that `metadata` lists.
     """
 
     success_radius: float
     cost_per_metre: float
+    position_entries = (0, 1)  # of the flat observation; `achieved_goal` repeats them
 
     def __init__(
         self,
         state_space: spaces.Box,
         targets: spaces.Box,
         goal: ArrayLike | None,
-        render_mode: None,
+        render_mode: str | None,
     ) -> None:
-        if render_mode is not None:
-            raise UserError(f"render_mode is {render_mode!r}; this version of hrl cannot render")
+        if render_mode not in (modes := (None, *self.metadata["render_modes"])):
+            raise UserError(
+                f"render_mode is {render_mode!r}; use {' or '.join(map(repr, modes))}, "
+                "and `hrl eval` for pictures"
+            )
+        self.render_mode = render_mode
         position = spaces.Box(state_space.low[:2], state_space.high[:2], dtype=np.float64)
         hints = {
             key: spaces.Box(-np.inf, np.inf, value.shape, np.float64)

@@ -43,6 +43,8 @@ class LegacyEnv(gymnasium.Env):
         self.action_space = _convert(env.action_space)
         self._takes_seed = _takes(env, "seed")
         self._horizon, self._steps = horizon, 0
+        metadata = getattr(env, "metadata", None) or {}
+        self.metadata = {"render_modes": metadata.get("render.modes", []), **metadata}
         for name in (
             "compute_reward",
             "subgoal_space",
@@ -73,6 +75,13 @@ class LegacyEnv(gymnasium.Env):
         observation, reward, done, info = result
         timeout = bool((info or {}).get("TimeLimit.truncated", self._steps == self._horizon))
         return observation, reward, bool(done) and not timeout, bool(done) and timeout, info
+
+    def render(self) -> Any:
+        inner = getattr(self.env, "unwrapped", self.env)
+        if "mode" in inspect.signature(inner.render).parameters:
+            return self.env.render(mode=self.render_mode)
+        inner.render_mode = self.render_mode
+        return self.env.render()
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

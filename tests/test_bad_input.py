@@ -127,8 +127,8 @@ def test_mistakes_end_in_one_line_and_leave_no_file(command, message, capsys):
     "flag",
     [
         "--connected_gradients", "--cg_weights 0.01", "--cg_delta 1", "--use_fingerprints",
-        "--centralized_value_functions", "--pretrain_worker", "--pretrain_path x", "--render",
-        "--render_eval", "--n_cpus 2", "--lam 0.9",
+        "--centralized_value_functions", "--pretrain_worker", "--pretrain_path x",
+        "--n_cpus 2", "--lam 0.9",
         "--model_params:model_type conv", "--model_params:batch_norm", "--model_params:filters 8",
     ],
 )  # fmt: skip

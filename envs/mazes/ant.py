@@ -2,6 +2,7 @@
 
 import math
 from importlib.resources import files
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import mujoco
@@ -13,6 +14,10 @@ from hrl.envs.goal_env import NavigationEnv, Observation
 from hrl.envs.mazes.layout import COST_PER_METRE, SUCCESS_RADIUS, U_MAZE, Maze
 from hrl.errors import UserError
 
+if TYPE_CHECKING:
+    from hrl.envs.mazes.camera import Camera, Marker
+
+_GOAL_COLOUR = (44, 160, 44)
 TIMESTEP = 0.02
 FRAME_SKIP = 5
 MAX_TORQUE = 30.0
@@ -58,13 +63,15 @@ class AntMaze(NavigationEnv):
 
     success_radius = SUCCESS_RADIUS
     cost_per_metre = COST_PER_METRE
+    maze = U_MAZE
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(
         self,
         *,
         goal: ArrayLike | None = None,
         contact_forces: bool = False,
-        render_mode: None = None,
+        render_mode: str | None = None,
     ) -> None:
         if not isinstance(contact_forces, bool):
             raise UserError(f"contact_forces is {contact_forces!r}; use true or false")
@@ -72,11 +79,26 @@ class AntMaze(NavigationEnv):
         self.data = mujoco.MjData(self.model)
         self._contact_forces = contact_forces
         self._steps = 0
+        self._camera: Camera | None = None
+        self.subgoal_markers: list[Marker] = []  # for `render` to show beside the goal
         state_space = spaces.Box(-np.inf, np.inf, self._observe().shape, np.float64)
         super().__init__(state_space, U_MAZE.interior, goal, render_mode)
         self.action_space = spaces.Box(-MAX_TORQUE, MAX_TORQUE, (self.model.nu,))
         self.subgoal_indices = tuple(range(self.model.nq))
         self.subgoal_space = spaces.Box(-SUBGOAL_RANGE, SUBGOAL_RANGE, dtype=np.float64)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        from hrl.envs.mazes.camera import Camera  # which loads OpenGL
+
+        self._camera = self._camera or Camera(self.model, self.data)
+        return self._camera.picture([(self._target, _GOAL_COLOUR), *self.subgoal_markers])
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
+        self._camera = None
 
     def _restart(self) -> np.ndarray:
         mujoco.mj_resetData(self.model, self.data)

@@ -34,6 +34,13 @@ class Maze:
         return self.cell_size * np.array([c for c, mark in self._cells.items() if mark == "#"])
 
     @property
+    def wall_corners(self) -> np.ndarray:
+        """[W, 2, 2] two corners of each wall cell, for a plan in which the outer walls are thin."""
+        corners = self.walls[:, None] + self.cell_size * np.array([[-0.5], [0.5]])
+        rim = self.cell_size / 8
+        return corners.clip(self.interior.low - rim, self.interior.high + rim)
+
+    @property
     def interior(self) -> spaces.Box:
         """The smallest box around the free cells."""
         free = np.array([cell for cell, mark in self._cells.items() if mark != "#"])

@@ -19,6 +19,7 @@ class PointMaze(NavigationEnv):
 
     success_radius = SUCCESS_RADIUS
     cost_per_metre = COST_PER_METRE
+    maze = U_MAZE
 
     def __init__(self, *, goal: ArrayLike | None = None, render_mode: None = None) -> None:
         super().__init__(U_MAZE.interior, U_MAZE.interior, goal, render_mode)

@@ -33,6 +33,10 @@ class BaseEnv:
         """The `ids`, `position` along the road, `speed` and `automated` flag of every vehicle."""
         return self._episode.vehicles()
 
+    def time_and_lap(self) -> tuple[float, float | None]:
+        """The seconds since the episode began, and the road's length if it is closed."""
+        return self._episode.seconds, self.scenario.lap
+
     def close(self) -> None:
         """Free the simulator. A later `reset` takes one again."""
         self._episode.close()

@@ -57,6 +57,11 @@ class Episode:
             raise ResetNeeded("call reset first")
         return self._traffic
 
+    @property
+    def seconds(self) -> float:
+        """The time since the warm-up's end."""
+        return self._steps * len(self.traffic.samples) * self._tally.dt
+
     def reset(self, seed: int) -> None:
         """Begin an episode. A team's begins when it has an agent."""
         self.over = True

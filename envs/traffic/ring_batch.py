@@ -11,7 +11,7 @@ from hrl.envs.traffic.history import History
 from hrl.envs.traffic.road import TOP_SPEED
 from hrl.envs.traffic.scenario import BaseScenario
 from hrl.envs.traffic.scenarios.rings import Ring
-from hrl.envs.traffic.snapshot import Traffic
+from hrl.envs.traffic.snapshot import Traffic, Vehicles
 from hrl.envs.traffic.twin import Rows
 
 
@@ -93,6 +93,16 @@ class RingBatch:
     def state(self) -> np.ndarray:
         """[N, G] each ring's global state."""
         return self._observations.reshape(len(self._all), -1).copy()
+
+    def vehicles(self) -> Vehicles:
+        """The vehicles of the first ring."""
+        rings, names = self._rings, tuple(map(str, range(len(self._automated))))
+        position = rings.position[0] % rings.length[0]
+        return Vehicles(names, position, rings.speed[0].copy(), self._automated)
+
+    def time_and_lap(self) -> tuple[float, float]:
+        """The seconds since the first ring's episode began, and its length."""
+        return float(self._rings.steps[0] * self._rings.dt), float(self._rings.length[0])
 
     def _by_agent(self) -> np.ndarray:
         seen = self._observations

@@ -1,6 +1,7 @@
 """A controller acting in a batch of environments."""
 
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from hrl.policies.controller import Acting, Exploration
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Step
 from hrl.storage.checkpoints import diverged
+
+if TYPE_CHECKING:
+    from hrl.pictures.watcher import Watcher
 
 
 class Rollout:
@@ -28,6 +32,7 @@ class Rollout:
     ) -> None:
         self.controller, self.envs, self.seed_of = controller, envs, seed_of
         self.device = controller.device
+        self.watcher: Watcher | None = None
         self.state = controller.initial_state(len(envs.present))
 
     def reset(self, which: Collection[int]) -> None:
@@ -64,7 +69,12 @@ class Rollout:
         self.actions = actions = to_numpy(action)
         if np.count_nonzero(np.isnan(actions)):
             raise diverged("an action")
+        watcher = self.watcher if self.watcher and running[0] else None
+        if watcher:
+            watcher.before(observation, present, extras)
         outcome = envs.step(actions)
+        if watcher:
+            watcher.after(outcome)
         if outcome.joined is not None and outcome.joined.any():
             self._restart(outcome.joined)
         step = Step(

@@ -28,17 +28,17 @@ class Collector:
         self._noise = torch.Generator(controller.device)
         self._noise.manual_seed(derive_seed(seed, "exploration"))
         self._journal = Journal(envs)
-        self._rollout = Rollout(controller, envs, self._next_seed)
+        self.rollout = Rollout(controller, envs, self._next_seed)
 
     def begin(self) -> None:
         """Begin an episode in every environment."""
-        self._rollout.reset(range(self._envs.count))
+        self.rollout.reset(range(self._envs.count))
 
     def step(self, uniform: bool = False) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
         """As `Rollout.step`, and then begin new episodes in place of those that ended."""
-        step, extras, ended = self._rollout.step(Exploration(self._noise, uniform))
-        self._journal.stepped(self._rollout.actions)
-        self._rollout.reset(ended)
+        step, extras, ended = self.rollout.step(Exploration(self._noise, uniform))
+        self._journal.stepped(self.rollout.actions)
+        self.rollout.reset(ended)
         self.steps += self._envs.count
         return step, extras, ended
 
@@ -48,7 +48,7 @@ class Collector:
             "steps": self.steps,
             "episodes": self._episodes,
             "noise": self._noise,
-            "controller": {name: value.clone() for name, value in self._rollout.state.items()},
+            "controller": {name: value.clone() for name, value in self.rollout.state.items()},
             "journal": self._journal.snapshot(),
             "globals": global_states(),
         }
@@ -60,8 +60,8 @@ class Collector:
         exact = self._journal.replay(snapshot["journal"])
         resume_globals(snapshot["globals"])
         if exact:
-            stored, device = snapshot["controller"], self._rollout.device
-            self._rollout.state = {n: stored[n].to(device, copy=True) for n in self._rollout.state}
+            stored, device = snapshot["controller"], self.rollout.device
+            self.rollout.state = {n: stored[n].to(device, copy=True) for n in self.rollout.state}
         else:
             warnings.warn(
                 "the resume is approximate: the open episodes did not come out the same from "

@@ -4,6 +4,7 @@ import math
 import time
 from itertools import count
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -14,6 +15,9 @@ from hrl.errors import UserError
 from hrl.policies.controller import Acting, Exploration
 from hrl.seeding import derive_seed
 
+if TYPE_CHECKING:
+    from hrl.pictures.watcher import Watcher
+
 MAX_EPISODE_STEPS = 1_000_000
 
 
@@ -23,7 +27,12 @@ def episode_seed(seed: int, number: int) -> int:
 
 
 def play(
-    controller: Acting, envs: Environments, episodes: int, seed: int, deterministic: bool
+    controller: Acting,
+    envs: Environments,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    watcher: "Watcher | None" = None,
 ) -> list[Episode]:
     """Play exactly `episodes` episodes, as many at a time as there are environments.
 
@@ -32,6 +41,7 @@ def play(
     """
     numbers = count()
     rollout = Rollout(controller, envs, lambda _: episode_seed(seed, next(numbers)))
+    rollout.watcher = watcher
     generator = torch.Generator(rollout.device).manual_seed(derive_seed(seed, "noise"))
     finished: list[Episode] = []
     while len(finished) < episodes:
@@ -51,11 +61,17 @@ def play(
 
 
 def evaluate(
-    controller: Acting, envs: Environments, episodes: int, seed: int, deterministic: bool, step: int
+    controller: Acting,
+    envs: Environments,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    step: int,
+    watcher: "Watcher | None" = None,
 ) -> dict[str, float]:
     """One row of `eval_<N>.csv`."""
     started = time.perf_counter()
-    played = play(controller, envs, episodes, seed, deterministic)
+    played = play(controller, envs, episodes, seed, deterministic, watcher)
     goal_rewards = {
         "initial": fmean(episode.first_reward for episode in played),
         "final": fmean(episode.last_reward for episode in played),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hrl.algorithms.display import Display, say
 from hrl.algorithms.environments import Evaluation
@@ -21,6 +22,9 @@ from hrl.storage.checkpoints import RESUME, Checkpoint, diverged, trim, write_ch
 from hrl.storage.run_directory import NewRunIn, RunDirectory
 from hrl.storage.snapshots import Snapshot, pack
 
+if TYPE_CHECKING:
+    from hrl.pictures.watcher import Watcher
+
 # Gets "train" or "eval_<N>", and a row of that log. If it returns True, the run ends.
 Callback = Callable[[str, dict[str, float]], bool | None]
 
@@ -32,6 +36,7 @@ class Monitor:
         self, policy: Trainable, evaluations: Sequence[Evaluation], loop: LoopConfig
     ) -> None:
         self.directory: RunDirectory | None = None
+        self.watchers: dict[int, Watcher] = {}  # by the number of their evaluation environment
         self._policy, self._evaluations, self._loop = policy, evaluations, loop
         self._history, self._interrupts = History(), Interrupts()
         self._epoch_began = 0  # the step at which it did
@@ -182,6 +187,7 @@ class Monitor:
                 derive_seed(self._run.seed, "evaluation", number, self.steps),
                 loop.eval_deterministic,
                 self.steps,
+                self.watchers.get(number),
             )
             for number, evaluation in enumerate(self._evaluations)
         ]

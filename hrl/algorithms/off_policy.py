@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -171,7 +172,7 @@ class OffPolicyRLAlgorithm:
             del checkpoint  # a second copy of replay
             self._run = run
             self._announce(run, resumed=resume and self._collector.steps > 0)
-            with self._monitor.watching(run, self._snapshot, callback):
+            with self._showing(run), self._monitor.watching(run, self._snapshot, callback):
                 self._warm_up(run.initial_exploration_steps)
                 self._train(run.total_steps)
 
@@ -212,6 +213,13 @@ class OffPolicyRLAlgorithm:
                 self._monitor.resume(snapshot["monitor"])
         for evaluation in self._evaluations[:1]:
             evaluation.envs.claim_and_release()
+
+    def _showing(self, run: RunConfig) -> AbstractContextManager[None]:
+        if not self._loop.render and not self._loop.render_eval:
+            return nullcontext()
+        from hrl.algorithms.showing import showing  # which loads matplotlib
+
+        return showing(self._collector.rollout, self._evaluations, self._monitor, self._loop, run)
 
     def _snapshot(self) -> Snapshot:
         return {"collector": self._collector.snapshot(), "policy": self._policy.snapshot()}

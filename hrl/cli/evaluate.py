@@ -2,12 +2,15 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from hrl.cli import values
 from hrl.cli.parser import Parser, add_setting
 from hrl.config.scores import RANDOM
 from hrl.config.training import RunConfig
+
+_VIDEO, _TRAJECTORY = Path("output"), Path("log")
 
 
 def add_checkpoint_number(parser: Parser) -> None:
@@ -36,9 +39,27 @@ def make_parser(prog: str | None) -> Parser:
         metavar="N",
         help="episodes in each evaluation environment (default: %(default)s)",
     )
-    add("--no_render", action="store_true", help="open no window")
+    add("--no_render", action="store_true", help="open no window, even if there is a display")
     add("--random_seed", action="store_true", help="pick a new seed, and print it")
     add("--env_name", metavar="ENV", help="play in this environment")
+    add("--save_video", action="store_true", help="write a video of each episode")
+    add(
+        "--video",
+        type=Path,
+        metavar="NAME",
+        help=f"write NAME_<env>_<episode>.mp4, or GIFs for NAME.gif (default: {_VIDEO})",
+    )
+    add(
+        "--save_trajectory",
+        action="store_true",
+        help="draw each episode's path and subgoals, or a road's time-space diagram",
+    )
+    add(
+        "--trajectory",
+        type=Path,
+        metavar="NAME",
+        help=f"as --video, for .pdf, .png or .svg, with a .json beside (default: {_TRAJECTORY})",
+    )
     add_setting(parser, "env_kwargs", "options, as JSON, that replace or add to the run's")
     add_setting(parser, "horizon")
     add_setting(parser, "seed", f"of the episodes (default: the run's, or {RunConfig.seed})")
@@ -62,9 +83,16 @@ def command(words: Sequence[str], prog: str | None) -> None:
             parser.error("--random_seed and --seed contradict each other")
         args["seed"] = secrets.randbelow(2**31)
     # After `--help`, which must load no torch.
+    from hrl.experiments.scores.pictures import Pictures
     from hrl.experiments.scores.report import report
     from hrl.experiments.scores.scoring import Scoring
 
-    csv, _ = args.pop("csv"), args.pop("no_render")
+    def chosen(name: str, default: Path) -> Path | None:
+        path, switch = args.pop(name), args.pop(f"save_{name}")
+        return path or (default if switch else None)
+
+    csv, window = args.pop("csv"), not args.pop("no_render")
+    pictures = Pictures(chosen("video", _VIDEO), chosen("trajectory", _TRAJECTORY), window)
     args["env_kwargs"] = args["env_kwargs"] or {}
-    report(Scoring(**args), csv)
+    with closing(pictures):
+        report(Scoring(**args), csv, pictures)

@@ -157,6 +157,7 @@ def _warn_of_idle_flags(args: Namespace, typed: set[str], algorithm: str, kind: 
         (["actor_update_freq"], "with SAC", algorithm == "SAC"),
         (["meta_update_freq"], "with a flat policy", not kind.hierarchical),
         (["subgoal_testing_rate"], "without --hindsight", not args.hindsight),
+        (["render_eval"], "without --evaluate", not args.evaluate),
         (["n_agents"], "without --shared", not args.shared),
         (["global_state"], "without --maddpg", not args.maddpg),
         (

@@ -88,8 +88,10 @@ class LoopConfig(Config):
         Range(lambda x: 0 <= x <= 2, "0, 1 or 2"),
         core=True,
     )
-    render: bool = setting(False, "show the training environment", core=True, planned=True)
-    render_eval: bool = setting(False, "show the evaluation environment", core=True, planned=True)
+    render: bool = setting(
+        False, "show training in a window, or without a display as videos in the run", core=True
+    )
+    render_eval: bool = setting(False, "the same for evaluation", core=True)
     save_replay_buffer: bool = setting(
         False, "keep replay with every checkpoint, not just the two newest"
     )

@@ -10,12 +10,12 @@ from pathlib import Path
 from hrl.algorithms.display import say, warn
 from hrl.config.plots import EVALUATION, TRAINING
 from hrl.errors import UserError
-from hrl.experiments import outputs
 from hrl.experiments.plots import drawing, tables
 from hrl.experiments.plots.curves import name_missing_seeds, read_curves
 from hrl.experiments.plots.grouping import Group, differences, group_runs
 from hrl.experiments.plots.runs import NothingLoggedError
 from hrl.experiments.plots.statistics import Summary
+from hrl.storage import outputs
 
 MAX_EVALUATIONS = 100
 

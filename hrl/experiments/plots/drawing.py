@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from hrl.errors import printable
 from hrl.experiments.plots.curves import Curve
 
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,  # labels stay text
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
@@ -44,15 +44,15 @@ class Chart(NamedTuple):
     seeds: bool = False
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def comparison(chart: Chart, file_format: str) -> bytes:
     """The file of a figure with a panel for each task. The same chart gives the same bytes."""
     figure = Figure(layout="constrained")
     _draw_comparison(figure, chart)
-    return _encode(figure, file_format, dpi=200, bbox_inches="tight")
+    return encode(figure, file_format, dpi=200, bbox_inches="tight")
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def show(charts: Sequence[Chart]) -> bool:
     """Open a window for each chart and wait until all are closed. False if there is no display."""
     from matplotlib import pyplot
@@ -65,7 +65,7 @@ def show(charts: Sequence[Chart]) -> bool:
     return True
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def overview(title: str, charts: Sequence[Chart]) -> bytes:
     """A PNG of charts side by side. All is placed by hand, since fitting it is the slow part."""
     width = 5 * len(charts)
@@ -83,8 +83,8 @@ def overview(title: str, charts: Sequence[Chart]) -> bytes:
         if not lines:
             axes.set(xticks=[], yticks=[])
             axes.text(0.5, 0.5, "no episode has ended", ha="center")
-    figure.suptitle(_text(title, 50 * len(charts), lines=1))
-    return _encode(figure, "png", dpi=100, pil_kwargs={"compress_level": 1})
+    figure.suptitle(wrapped(title, 50 * len(charts), lines=1))
+    return encode(figure, "png", dpi=100, pil_kwargs={"compress_level": 1})
 
 
 def _draw_comparison(figure: Figure, chart: Chart) -> None:
@@ -93,12 +93,12 @@ def _draw_comparison(figure: Figure, chart: Chart) -> None:
     rows = math.ceil(len(tasks) / columns)
     lines: dict[str, Line2D] = {}
     for place, task in enumerate(tasks, start=1):
-        axes = figure.add_subplot(rows, columns, place, title=_text(task, 40))
+        axes = figure.add_subplot(rows, columns, place, title=wrapped(task, 40))
         lines |= _draw(
             axes, chart._replace(curves=[c for c in chart.curves if c.group.task == task])
         )
     width = 2 + 4.4 * columns
-    labels = [f"{_text(label, 70)} (n={_run_counts(chart, label)})" for label in lines]
+    labels = [f"{wrapped(label, 70)} (n={_run_counts(chart, label)})" for label in lines]
     across = max(1, int(11 * width) // (max(map(len, labels)) + 6))  # 11 letters to the inch
     legend_lines = sum(label.count("\n") + 1 for label in labels) / across
     figure.set_size_inches(width, 0.4 + 3.6 * rows + 0.22 * math.ceil(legend_lines))
@@ -126,18 +126,20 @@ def _draw(axes: Axes, chart: Chart) -> dict[str, Line2D]:
                 axes.plot(run.x, run.y, marker=dot, linewidth=0.6, alpha=0.4, **style)
         dot = "o" if len(x) == 1 else ""
         (lines[label],) = axes.plot(x, centre, marker=dot, linewidth=1.8, zorder=3, **style)
-    axes.set(xlabel=_text(chart.xlabel, 70), ylabel=_text(chart.ylabel, 45))
+    axes.set(xlabel=wrapped(chart.xlabel, 70), ylabel=wrapped(chart.ylabel, 45))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     if axes.get_xlim()[1] >= 10_000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return lines
 
 
-def _text(text: str, width: int, lines: int = 3) -> str:
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """A label that fits."""
     return textwrap.fill(printable(text), width, max_lines=lines, placeholder="...")
 
 
-def _encode(figure: Figure, file_format: str, **options: Any) -> bytes:
+def encode(figure: Figure, file_format: str, **options: Any) -> bytes:
+    """The file of a figure, without a date."""
     data = io.BytesIO()
     figure.savefig(data, format=file_format, metadata=_UNDATED.get(file_format), **options)
     return data.getvalue()

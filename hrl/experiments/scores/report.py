@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import fmean, pstdev
 
 from hrl.algorithms.display import say
-from hrl.algorithms.environments import label_of
-from hrl.experiments import outputs
 from hrl.experiments.plots import tables
+from hrl.experiments.scores.pictures import Pictures
 from hrl.experiments.scores.scoring import Row, Scoring
+from hrl.storage import outputs
 
 # The columns of the summary, by their names in the last `info`. A road reports the first six.
 _FIGURES = {
@@ -24,7 +24,7 @@ _FIGURES = {
 }
 
 
-def report(scoring: Scoring, csv: Path | None) -> None:
+def report(scoring: Scoring, csv: Path | None, pictures: Pictures) -> None:
     """Print each episode's return and then a summary, and write the rows to `csv`."""
     if csv:
         outputs.check_ending("--csv", csv, [".csv"])
@@ -33,20 +33,20 @@ def report(scoring: Scoring, csv: Path | None) -> None:
     checkpoint, stage = scoring.resolve()
     everything: list[Row] = []
     summaries = []
-    for series, rows in scoring.series(checkpoint, stage):
+    for series, rows in scoring.series(checkpoint, stage, pictures.watcher if pictures else None):
         if not everything:
             who = f"{checkpoint} in " if checkpoint else ""
             say(f"Playing {who}{stage.name}, seed {stage.seed}")
-        name = ", ".join(filter(None, [series.controller, label_of(series.options)]))
         for row in rows:
-            say(f"{name}, episode {row['episode']}: return {row['return']:.6g}")
+            say(f"{series}, episode {row['episode']}: return {row['return']:.6g}")
         everything += rows
         summaries.append(_summary(rows))
     for line in ["", *tables.markdown(_filled(summaries)).splitlines()]:
         say(line)
     if csv:
         outputs.write(csv, tables.spreadsheet(_filled(everything)).encode())
-        say(f"Wrote {csv}")
+    for path in filter(None, [csv, *pictures.written]):
+        say(f"Wrote {path}")
 
 
 def _summary(rows: Sequence[Row]) -> Row:

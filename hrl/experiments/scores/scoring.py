@@ -1,12 +1,12 @@
 """Episodes of a trained policy, of built-in controllers and of random actions, on equal seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hrl.algorithms import hardware
 from hrl.algorithms.environments import evaluation_batch, label_of
@@ -25,6 +25,9 @@ from hrl.policies.controller import Acting
 from hrl.seeding import derive_seed, seed_globals
 from hrl.storage.checkpoints import INDEX, find_checkpoint
 
+if TYPE_CHECKING:
+    from hrl.pictures.watcher import Watcher
+
 Row = dict[str, Any]
 
 
@@ -34,6 +37,12 @@ class Series(NamedTuple):
     controller: str
     env_index: int
     options: Options
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.controller, label_of(self.options)]))
+
+
+Watch = Callable[[Series, Acting, Environments], "Watcher"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,26 +79,34 @@ class Scoring:
         given: dict[str, Any] = {"seed": self.seed, "horizon": self.horizon}
         return checkpoint, replace(stage, **{k: v for k, v in given.items() if v is not None})
 
-    def series(self, checkpoint: Path | None, stage: Stage) -> Iterator[tuple[Series, list[Row]]]:
+    def series(
+        self, checkpoint: Path | None, stage: Stage, watch: Watch | None = None
+    ) -> Iterator[tuple[Series, list[Row]]]:
         """Play each series in turn. All are built first, so that a mistake shows at once."""
         seed = derive_seed(stage.seed, "scoring")
         roster, policy = load_controller(checkpoint) if checkpoint else (None, None)
         names = [POLICY] * bool(checkpoint) + list(dict.fromkeys(map(str.lower, self.controller)))
+        copies = 1 if watch else self.num_rollouts  # a watcher follows one
         with ExitStack() as stack:
             stack.enter_context(hardware.threads(LoopConfig.threads))
-            built: list[tuple[Series, Acting, Environments]] = []
+            built: list[tuple[Series, Acting, Environments, Watcher | None]] = []
             for index, options in enumerate(stage.variants(self.env_kwargs)):
                 for place, name in enumerate(names):
                     own = policy if place == 0 else None
                     driven = {} if own else _driven_by(name, stage.name)
                     make = partial(registry.build, stage.name, stage.horizon, {**options, **driven})
-                    envs = evaluation_batch(make, roster if own else None, self.num_rollouts)
+                    envs = evaluation_batch(make, roster if own else None, copies)
                     stack.enter_context(closing(envs))
                     actor = own or AtRandom(envs.roster, derive_seed(seed, "actions"))
-                    built.append((Series(name, index, options), actor, envs))
-            for series, actor, envs in built:
+                    series, watcher = Series(name, index, options), None
+                    if watch:
+                        watcher = stack.enter_context(closing(watch(series, actor, envs)))
+                    built.append((series, actor, envs, watcher))
+            for series, actor, envs, watcher in built:
                 seed_globals(seed)
-                played = play(actor, envs, self.num_rollouts, seed, deterministic=True)
+                played = play(
+                    actor, envs, self.num_rollouts, seed, deterministic=True, watcher=watcher
+                )
                 yield series, [_row(series, seed, *each) for each in enumerate(played)]
 
 

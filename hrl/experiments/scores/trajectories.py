@@ -1,0 +1,132 @@
+"""A whole episode as one figure, and as JSON."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Rectangle
+
+from hrl.experiments.plots.drawing import STYLE, encode, wrapped
+from hrl.pictures.canvas import AGENT, AUTOMATED, GOAL, WALL, level_colour, level_name
+from hrl.pictures.moments import Ground, Moment, Road, Sight
+from hrl.pictures.panels import SPEED_COLOURS
+
+_MAX_TIMES = 500  # in a time-space diagram
+_MAX_ENTRIES = 8
+
+
+@matplotlib.rc_context(STYLE)
+def figure(moments: Sequence[Moment], ground: Ground | None, title: str, file_format: str) -> bytes:
+    """A time-space diagram of a road, the paths in a plane, or else the subgoals over time."""
+    drawing = Figure((6.4, 5.6) if ground else (8, 4.6), layout="constrained")
+    if roads := [moment.road for moment in moments if moment.road]:
+        _time_space(drawing, roads[:: -(-len(roads) // _MAX_TIMES)])
+    elif ground:
+        _paths(drawing.add_subplot(), moments, ground)
+    else:
+        _subgoals(drawing, moments)
+    labelled = drawing.axes[0].get_legend_handles_labels()
+    if named := dict(zip(*labelled[::-1], strict=True)):
+        drawing.legend(named.values(), named, loc="outside lower center", ncols=min(len(named), 4))
+    drawing.suptitle(wrapped(title, 80), fontsize="medium")
+    return encode(drawing, file_format, dpi=200)
+
+
+def numbers(moments: Sequence[Moment]) -> bytes:
+    """JSON with one entry for each moment."""
+
+    def agent(sight: Sight) -> dict[str, Any]:
+        own: dict[str, Any] = {"name": sight.name, "position": sight.position, "goal": sight.goal}
+        if sight.entries:
+            own |= {"entries": sight.entries, "observed": sight.values, "subgoals": sight.subgoals}
+        return {key: value for key, value in own.items() if value is not None}
+
+    def entry(moment: Moment) -> dict[str, Any]:
+        road = moment.road and {"seconds": moment.road.seconds, **moment.road.vehicles._asdict()}
+        return {"step": moment.step, "agents": list(map(agent, moment.agents)), **(road or {})}
+
+    def listed(array: np.ndarray) -> list[Any]:
+        return (array.astype(float).round(5) if array.dtype.kind == "f" else array).tolist()
+
+    return json.dumps(list(map(entry, moments)), default=listed).encode()
+
+
+def _by_agent(moments: Sequence[Moment]) -> dict[str, list[tuple[int, Sight]]]:
+    tracks = defaultdict(list)
+    for moment in moments:
+        for sight in moment.agents:
+            tracks[sight.name].append((moment.step, sight))
+    return tracks
+
+
+def _paths(axes: Axes, moments: Sequence[Moment], ground: Ground) -> None:
+    for low, high in ground.walls:
+        axes.add_patch(Rectangle(low, *(high - low), color=WALL))
+    for track in _by_agent(moments).values():
+        sights = [sight for _, sight in track if sight.position is not None]
+        if not sights:
+            continue
+        path, goal = np.array([s.position for s in sights]), np.asarray(sights[-1].goal)
+        for level, points in enumerate(np.stack([s.waypoints for s in sights], 1)):
+            new = np.r_[True, np.diff(points, axis=0).any(1)]
+            spokes = np.stack([path[new], points[new]], 1).tolist()
+            colour = level_colour(level)
+            axes.add_collection(LineCollection(spokes, color=colour, linewidth=0.5, alpha=0.5))
+            axes.plot(*points[new].T, ".", color=colour, label=level_name(level))
+        axes.plot(*path.T, color=AGENT, label="path")
+        axes.plot(*path[0], "o", color=AGENT, markerfacecolor="white", label="start")
+        axes.plot(*goal, "*", color=GOAL, markersize=14, label="goal")
+        axes.add_patch(Circle(tuple(goal), ground.radius, color=GOAL, fill=False, linestyle="--"))
+    if ground.bounds:
+        axes.update_datalim(ground.bounds)
+    axes.autoscale_view()
+    axes.set(xlabel="x", ylabel="y", aspect="equal")
+    axes.grid(False)
+
+
+def _time_space(drawing: Figure, roads: Sequence[Road]) -> None:
+    axes, lap = drawing.add_subplot(), roads[0].lap
+    seconds = np.concatenate([np.full(len(road.vehicles.ids), road.seconds) for road in roads])
+    columns = zip(*(road.vehicles for road in roads), strict=True)
+    ids, position, speed, automated = map(np.concatenate, columns)
+    order = np.lexsort((seconds, ids))
+    before, after = order[:-1], order[1:]
+    lapped = position[before] - position[after] > (lap or np.inf) / 2
+    driven = (ids[before] == ids[after]) & ~lapped
+    before, after = before[driven], after[driven]
+    segments: Any = np.column_stack([seconds, position])[np.column_stack([before, after])]
+    lines = LineCollection(segments, array=speed[after], cmap=SPEED_COLOURS, linewidth=0.9)
+    lines.set(clim=(0, max(speed.max(initial=0), 1)), rasterized=True, capstyle="round")
+    axes.add_collection(lines)
+    if (own := automated[after].astype(bool)).any():
+        red = LineCollection(segments[own], color=AUTOMATED, linewidth=0.6, label="automated")
+        axes.add_collection(red).set_rasterized(True)
+    axes.autoscale_view()
+    drawing.colorbar(lines, label="speed (m/s)")
+    axes.set(xlabel="time (s)", ylabel="distance along the road (m)")
+    axes.margins(0)
+    axes.grid(False)
+
+
+def _subgoals(drawing: Figure, moments: Sequence[Moment]) -> None:
+    tracks = _by_agent(moments)
+    rows = [(name, i) for name, track in tracks.items() for i in range(len(track[0][1].entries))]
+    shown = rows[:_MAX_ENTRIES]
+    drawing.set_figheight(1.4 + 1.2 * len(shown))
+    column = drawing.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
+    for axes, (name, i) in zip(column, shown, strict=True):
+        steps, sights = zip(*tracks[name], strict=True)
+        for level, wanted in enumerate(np.array([sight.subgoals[:, i] for sight in sights]).T):
+            axes.step(
+                steps, wanted, where="post", color=level_colour(level), label=level_name(level)
+            )
+        axes.plot(steps, [sight.values[i] for sight in sights], color=AGENT, label="observed")
+        axes.set_ylabel(wrapped(f"{name} entry {sights[0].entries[i]}".strip(), 12))
+    cut = f" (the first {len(shown)} of {len(rows)} entries)" * (len(shown) < len(rows))
+    column[-1].set_xlabel(f"step{cut}")

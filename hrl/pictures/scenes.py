@@ -1,0 +1,90 @@
+"""The picture that an environment renders of itself."""
+
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+from PIL import Image, ImageColor, ImageOps
+
+from hrl.envs.task import attribute
+from hrl.errors import UserError
+from hrl.pictures.canvas import SIDE, level_colour
+
+if TYPE_CHECKING:
+    from hrl.pictures.moments import Moment
+
+_MODE = "rgb_array"
+_MARKERS = "subgoal_markers"  # an attribute of the built-in robots
+_WIDEST = 2 * SIDE
+
+
+class Scene:
+    """Calls `env.render()`. The environment may have been built without a `render_mode`."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._inner = env, getattr(env, "unwrapped", env)
+        self._size: tuple[int, int] | None = None
+        self.prepare(env)
+
+    @staticmethod
+    def prepare(env: Any) -> None:
+        """Where Linux has no display, tell the usual renderers so. Raises if MuJoCo's fails."""
+        headless = not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+        if sys.platform == "linux" and headless:
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+            os.environ.setdefault("MUJOCO_GL", "egl")
+        if any(attribute(env, name) is not None for name in ("mujoco_renderer", _MARKERS)):
+            _require_opengl()
+
+    @staticmethod
+    def is_offered(env: Any) -> bool:
+        """Whether `env` says that it renders arrays, and is not set to render otherwise."""
+        inner = getattr(env, "unwrapped", env)
+        modes = (getattr(inner, "metadata", None) or {}).get("render_modes", ())
+        return _MODE in modes and getattr(inner, "render_mode", None) in (None, _MODE)
+
+    def __call__(self, moment: "Moment") -> Image.Image:
+        if hasattr(self._inner, _MARKERS):
+            self._inner.subgoal_markers = [
+                (point, ImageColor.getrgb(level_colour(level)))
+                for agent in moment.agents
+                for level, point in enumerate(agent.waypoints)
+            ]
+        # Gymnasium draws into whichever OpenGL context was used last, by any environment.
+        if viewer := getattr(attribute(self._env, "mujoco_renderer"), "viewer", None):
+            viewer.make_context_current()
+        self._inner.render_mode = _MODE
+        try:
+            pixels = np.asarray(self._env.render())
+        except DependencyNotInstalled as error:
+            raise UserError(
+                f"the environment cannot render: {error}, or do without pictures (--no_render)"
+            ) from error
+        if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype != np.uint8:
+            raise UserError(
+                f"render() gave {pixels.dtype} of shape {pixels.shape}; "
+                "return uint8 of shape (height, width, 3)"
+            )
+        image = Image.fromarray(pixels).convert("RGB")
+        half_width = min(max(round(SIDE * image.width / image.height / 2), 1), _WIDEST // 2)
+        self._size = self._size or (2 * half_width, SIDE)  # encoders need even sides
+        return ImageOps.pad(image, self._size, color="white")
+
+
+def _require_opengl() -> None:
+    backend = os.environ.get("MUJOCO_GL")
+    if backend not in ("egl", "osmesa"):
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import_module(f"mujoco.{backend}").GLContext(1, 1).free()
+    except Exception as error:  # PyOpenGL fails in many ways where a library is missing
+        packages = "libegl1 libgl1-mesa-dri" if backend == "egl" else "libosmesa6"
+        raise UserError(
+            f"MuJoCo cannot draw through {backend} ({type(error).__name__}); "
+            f"on Debian or Ubuntu, run: apt-get install {packages}"
+        ) from error
