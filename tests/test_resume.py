@@ -69,11 +69,7 @@ def contents(folder):
             "--off_policy_corrections",
             ["SIGKILL@step:9", "SIGINT@step:47"],
         ),
-        (
-            "multiagent-ring_small --policy multi-fcnet --shared --maddpg "
-            '--env_kwargs {"automated":2,"warm_up":1}',
-            ["SIGKILL@step:150"],
-        ),
+        ("multiagent-figureeight1 --policy multi-fcnet --shared --maddpg", ["SIGKILL@step:150"]),
     ],
     ids=["flat", "hierarchy", "team-on-sumo"],
 )
