@@ -29,6 +29,13 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value)
 
 
+def _is_range_of_lengths(value: Any) -> bool:
+    pair = isinstance(value, list | tuple) and len(value) == 2
+    return (
+        pair and all(map(_number(Integral, 176, 100_000).accepts, value)) and value[0] <= value[1]
+    )
+
+
 _SWITCH = Check(lambda x: isinstance(x, bool), "true or false")
 
 OPTIONS = {
@@ -41,6 +48,7 @@ OPTIONS = {
     "warm_up": _number(Real, 0, 1_000_000),
     "speed_reward": _SWITCH,
     "length": _number(Real, 1, 100_000),
+    "lengths": Check(_is_range_of_lengths, "[shortest, longest], in whole metres from 176 on"),
     "min_gap": _number(Real, 0, 10),
     "simulator": _one_of("sumo", "numpy"),
     "inflow": _number(Real, 1, 20_000),

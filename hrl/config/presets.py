@@ -73,6 +73,51 @@ _TASKS: dict[tuple[str, str], dict[str, Any]] = {
     ("fast", "PointMaze"): {"total_steps": 96_000, "eval_interval": 16_000},
 }
 
+_SMALL = {
+    "layers": [64, 64],
+    "critic_layer_norm": True,
+    "normalize_observations": True,
+    "batch_size": 256,
+    "actor_lr": 3e-4,
+    "critic_lr": 1e-3,
+    "final_lr_scale": 0.1,
+    "tau": 0.02,
+    "actor_value": "mean",
+}
+# A driver cannot see the ring's length, and one-step targets would take speed for a sign of a long
+# ring. Returns over 20 s do not.
+_RING = _SMALL | {
+    "total_steps": 2_304_000,
+    "initial_exploration_steps": 128_000,
+    "buffer_size": 2_500_000,
+    "num_envs": 256,
+    "nb_rollout_steps": 512,
+    "log_interval": 384_000,
+    "save_interval": 1_152_000,
+    "eval_interval": 1_152_000,
+    "action_repeat": 20,
+    "n_step": 10,
+    "gamma": 0.98,
+    "reward_scale": 0.1,
+    "target_policy_noise": 0.02,
+}
+_SIGNALS = _SMALL | {
+    "total_steps": 7200,
+    "initial_exploration_steps": 720,
+    "nb_rollout_steps": 2,
+    "log_interval": 720,
+    "gamma": 0.9,
+    "actor_lr": 1e-3,
+    "initial_temperature": 0.05,
+}
+
+# (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
+_ROADS: dict[tuple[str, str, str], dict[str, Any]] = {
+    ("ring_small-fast", "fcnet", "TD3"): _RING,
+    ("multiagent-ring_small-fast", "multi-fcnet", "TD3"): _RING,
+    ("sumo-rl:2x2grid", "multi-fcnet", "SAC"): _SIGNALS,
+}
+
 # Typing one of these asks for a published method, which keeps h-baselines' defaults.
 _PUBLISHED_SWITCHES = (
     "relative_goals",
@@ -96,6 +141,7 @@ def choose_preset(task: str, policy: str, algorithm: str, typed: Mapping[str, An
     if typed.get("preset") is not None:
         return str(typed["preset"]).lower()
     tuned = ("fast", task) in _TASKS and ("fast", policy, algorithm) in _PRESETS
+    tuned |= (task, policy, algorithm) in _ROADS
     published = any(typed.get(switch) for switch in _PUBLISHED_SWITCHES)
     return "fast" if tuned and not published else "none"
 
@@ -106,13 +152,14 @@ def preset_settings(
     """What `preset` adds to the typed flags."""
     if preset == "none":
         return {}
-    if (preset, policy, algorithm) not in _PRESETS:
+    road = _ROADS.get((task, policy, algorithm)) if preset == "fast" else None
+    if road is None and (preset, policy, algorithm) not in _PRESETS:
         names = [key[0] for key in _PRESETS if key[1:] == (policy, algorithm)]
         raise UserError(
             f"there is no preset {preset!r} for {algorithm} with the {policy} policy; "
             f"use {' or '.join([*names, 'none'])}"
         )
-    settings = _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
+    settings = road or _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
     overridden = {*typed, *(name for flag in typed for name in _YIELDS.get(flag, ()))}
     lower_levels = typed.get("num_levels", HierarchyConfig.num_levels) - 1
     return {

@@ -30,6 +30,7 @@ class Ring(Driving):
 
     automated: int = 1
     length: float | None = None  # None draws one from `lengths` at each reset
+    lengths: Sequence[int]  # the shortest and the longest, for 22 vehicles
     min_gap: float  # that SUMO keeps ahead of an automated vehicle
     warm_up: float
     simulator: str = "sumo"
@@ -39,7 +40,6 @@ class Ring(Driving):
     humans_min_gap: ClassVar[float]  # SUMO's, for humans
     dt: ClassVar[float]
     ballistic: ClassVar[bool]
-    lengths: ClassVar[tuple[int, int]]
     action_space = box(-1, 1)
 
     def __post_init__(self) -> None:
@@ -161,11 +161,12 @@ class SmallRing(Ring):
     """Flow's ring, which starts with one hole that seeds the wave."""
 
     horizon: int = 1500
+    lengths: Sequence[int] = (220, 270)
     min_gap: float = 2.5
     warm_up: float = 75.0
 
     humans = Driver(1.0, 1.5, noise=0.2)
-    humans_min_gap, dt, ballistic, lengths = 0.0, 0.1, False, (220, 270)
+    humans_min_gap, dt, ballistic = 0.0, 0.1, False
     observation_space = box([0, -2, 0], [2, 2, 1])
 
     def cold_start(self, length: float, rng: np.random.Generator) -> np.ndarray:
@@ -188,12 +189,13 @@ class FrameRing(Ring):
     """h-baselines' ring-v0, whose agents see five frames, 2 s apart."""
 
     horizon: int = 3000
+    lengths: Sequence[int] = (250, 360)
     min_gap: float = 0.5
     warm_up: float = 600.0
     speed_reward: bool = False
 
     humans = Driver(1.3, 2.0, noise=0.2)
-    humans_min_gap, dt, ballistic, lengths = 0.5, 0.2, True, (250, 360)
+    humans_min_gap, dt, ballistic = 0.5, 0.2, True
     observation_space, memory = box(0, [3, 3, 5]), (5, 10)
 
     def cold_start(self, length: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""Train on the traffic tasks as a user would, and score each last policy on SUMO.
+
+python benchmarks/traffic.py ring --seeds 101 102 103
+python benchmarks/traffic.py ring           # only print the table of the saved results
+"""
+
+import argparse
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from common import markdown, provenance, save, saved, trained
+
+from hrl.experiments.scores.scoring import score
+
+TRAFFIC_SEED = 1000  # every policy and controller of a case meets the same traffic
+FIGURES = {
+    "v_eq_frac_settled": ("Settled / uniform", ".1%"),
+    "waiting_time": ("Waiting s", ".2f"),
+    "speed": ("Speed m/s", ".2f"),
+    "outflow": ("Outflow veh/h", ".0f"),
+    "collisions": ("Collisions", ".0f"),
+}
+
+
+class Case(NamedTuple):
+    command: str
+    controllers: Sequence[str]
+    figures: Sequence[str]
+    episodes: int
+    horizon: int | None = None
+
+
+CASES = {
+    "ring": Case(
+        """run/run_fcnet.py ring_small-fast --env_kwargs '{"lengths": [220, 300]}'""",
+        ["human", "follower_stopper", "pi"],
+        ["v_eq_frac_settled", "speed", "collisions"],
+        episodes=2,
+        horizon=6000,
+    ),
+    "ring-team": Case(
+        "run/run_multi_fcnet.py multiagent-ring_small-fast --shared --maddpg "
+        """--env_kwargs '{"automated": 3, "lengths": [220, 300]}'""",
+        ["human"],
+        ["v_eq_frac_settled", "speed", "collisions"],
+        episodes=1,
+        horizon=6000,
+    ),
+    "signals": Case(
+        "run/run_multi_fcnet.py sumo-rl:2x2grid --shared --alg SAC",
+        ["fixed", "random"],
+        ["waiting_time", "speed", "outflow"],
+        episodes=2,
+    ),
+}
+
+
+def scores(case: Case, run: Any, controllers: Sequence[str] = ()) -> dict[str, Any]:
+    """By controller and figure, each evaluation environment's episodes."""
+    settings = {"num_rollouts": case.episodes, "horizon": case.horizon, "seed": TRAFFIC_SEED}
+    found: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for row in score(run, *controllers, **settings, env_name=environment(case)):
+        for figure in case.figures:
+            found[row["controller"]][figure][row["env_index"]].append(round(row[figure], 4))
+    return found
+
+
+def environment(case: Case) -> str:
+    return shlex.split(case.command)[1]
+
+
+def measure(name: str, seed: int) -> None:
+    """Train one seed. The first also brings the scores of the controllers."""
+    case = CASES[name]
+    controllers = () if saved(f"traffic/{name}") else case.controllers
+    with trained([*shlex.split(case.command), "--seed", str(seed)]) as (run, result):
+        found = scores(case, run, controllers)
+        steps = max(int(folder.name[4:]) for folder in run.glob("checkpoints/itr-*"))
+    result |= {"seed": seed, "steps": steps, "scores": found.pop("policy")}
+    if controllers:
+        save(f"traffic/{name}/controllers", provenance() | {"scores": found})
+    save(f"traffic/{name}/seed-{seed}", result)
+
+
+def table(name: str) -> str:
+    """Means over episodes, and for collisions the sum. Several environments share a cell."""
+
+    def cells(found: dict[str, dict[str, list[float]]]) -> list[str]:
+        return [
+            ", ".join(
+                format((sum if figure == "collisions" else fmean)(episodes), FIGURES[figure][1])
+                for episodes in by_environment.values()
+            )
+            for figure, by_environment in found.items()
+        ]
+
+    controllers, *runs = saved(f"traffic/{name}")
+    rows = [[driver, *cells(found), ""] for driver, found in controllers["scores"].items()]
+    for run in runs:
+        cost = f"{run['steps']:,} steps, {run['cpu_minutes']} ({run['minutes']}) min"
+        rows.append([f"seed {run['seed']}", *cells(run["scores"]), cost])
+    titles = (FIGURES[figure][0] for figure in CASES[name].figures)
+    return markdown(["Driver", *titles, "Training: CPU (wall)"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--seeds", type=int, nargs="*", default=[])
+    args = parser.parse_args()
+    for seed in args.seeds:
+        measure(args.case, seed)
+    print(table(args.case))
