@@ -64,7 +64,8 @@ def scores(case: Case, run: Any, controllers: Sequence[str] = ()) -> dict[str, A
     found: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for row in score(run, *controllers, **settings, env_name=environment(case)):
         for figure in case.figures:
-            found[row["controller"]][figure][row["env_index"]].append(round(row[figure], 4))
+            value = round(row[f"info_at_done/{figure}"], 4)
+            found[row["controller"]][figure][row["env_index"]].append(value)
     return found
 
 

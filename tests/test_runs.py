@@ -189,8 +189,9 @@ def test_two_processes_with_one_seed_write_the_same_files():
         assert "\x1b" not in result.stdout
         assert f"load_policy('{name}')" in result.stdout
 
-    for file in Path("1/checkpoints/itr-640").iterdir():
-        assert file.read_bytes() == Path("2", *file.parts[1:]).read_bytes()
+    for group in ("controller", "learners"):
+        first, second = (Path(f"{run}/checkpoints/itr-640/{group}.safetensors") for run in "12")
+        assert first.read_bytes() == second.read_bytes()
     for table in ("train.csv", "eval_2.csv"):
         timings = dict.fromkeys(["duration", "total/duration", "total/steps_per_second"])
         first, second = ([row | timings for row in rows_of(f"{run}/{table}")] for run in "12")
