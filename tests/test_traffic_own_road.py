@@ -199,6 +199,7 @@ def test_the_users_outputs_are_not_overwritten():
         (NET, None, None, "there is no file .*road.net.xml"),
         (NET, "</net>", "", r"cannot read .*road.net.xml \(no element found: line"),
         (NET, 'toLane="1"', 'toLane="7"', "SUMO refuses the road: .*[Ii]nvalid lane index"),
+        (NET, "UTF-8", "ANSI", r"cannot read .*road.net.xml \(unknown encoding"),
         (CONFIG, "net-file", "network", "names no net-file"),
         (CONFIG, str(NET), str(ROUTES), "road.rou.xml is no SUMO network"),
         (CONFIG, '"0.5"', '"0,5"', "step-length is '0,5'"),

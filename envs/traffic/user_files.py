@@ -31,7 +31,7 @@ def elements(path: Path) -> Iterator[ElementTree.Element]:
                 if element.tag == "include":
                     yield from elements(existing(path.parent / element.get("href", ""), "file"))
                 yield element
-    except (ElementTree.ParseError, OSError, EOFError) as error:
+    except (ElementTree.ParseError, LookupError, OSError, EOFError) as error:
         raise UserError(f"cannot read {printable(path)} ({error}); mend that file") from error
 
 
