@@ -78,6 +78,8 @@ def connected(address: str) -> Iterator[Cluster]:
     """Join the cluster at `address`, or start one. A program's own connection is used as it is."""
     require_ray()
     local = address == LOCAL
+    if address not in (LOCAL, "auto"):
+        _knock(address)
     # Unless this is set on import, Ray looks up the outward-facing address and listens there.
     with _environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if local else {}):
         ray = import_module("ray")
@@ -126,8 +128,6 @@ def _start(ray: Any) -> None:
 
 
 def _join(ray: Any, address: str) -> None:
-    if address != "auto":
-        _knock(address)
     try:
         _init(ray, address)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

@@ -7,18 +7,13 @@ import time
 from pathlib import Path
 
 import psutil
-from toys import ROOT
+from toys import ROOT, rows_of
 
-# Ray stays on loopback, and sends no report: an empty address is refused before any socket opens.
-LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "",
-}
+IMPORTS = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 
 
 def start_hrl(*words, **environment):
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    env = os.environ | {"PYTHONPATH": IMPORTS}
     command = [sys.executable, "-m", "hrl", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=env | environment, **pipes)
@@ -39,5 +34,11 @@ def alive(pid):
         return False
 
 
-def pids(folder="."):
-    return {int(path.name[4:]) for path in Path(folder).glob("pid-*")}
+def pids(prefix="pid"):
+    """Of the processes that have left a file named after them."""
+    return {int(path.name.split("-")[1]) for path in Path().glob(f"{prefix}-*")}
+
+
+def untimed(run):
+    timings = ("total/duration", "total/steps_per_second")
+    return [{k: v for k, v in r.items() if k not in timings} for r in rows_of(f"{run}/train.csv")]

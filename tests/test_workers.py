@@ -12,8 +12,8 @@ from pathlib import Path
 import gymnasium
 import psutil
 import pytest
-from processes import alive, pids, start_hrl, wait_for
-from toys import FLAT, HIERARCHY, QUICK, SMALL, rows_of, same, tensors
+from processes import alive, pids, start_hrl, untimed, wait_for
+from toys import FLAT, HIERARCHY, QUICK, SMALL, same, tensors
 from worker_toys import Crowd, Drift
 
 from hrl import OffPolicyRLAlgorithm
@@ -23,11 +23,6 @@ from hrl.envs.workers.batch import shares
 from hrl.envs.workers.hosts import WorkerDied
 from hrl.errors import UserError
 from hrl.multiagent.td3 import MultiFeedForwardPolicy as Team
-
-
-def untimed(run):
-    timings = ("total/duration", "total/steps_per_second")
-    return [{k: v for k, v in r.items() if k not in timings} for r in rows_of(f"{run}/train.csv")]
 
 
 def built(env, policy=FLAT["TD3"], policy_kwargs=(), **loop):
@@ -121,7 +116,7 @@ def test_a_busy_worker_and_its_child_end_when_the_run_is_killed():
         (Drift, {"env_processes": 3}, "each process needs an environment"),
         (Drift, {"env_processes": 1, "ray": "local"}, "ray has nothing to run"),
         (Drift, {"ray": "nowhere"}, "HOST:PORT"),
-        (Drift, {"env_kwargs": {"pause": threading.Lock()}}, "cannot be sent to a worker"),
+        (Drift, {"env_kwargs": {"fault": threading.Lock()}}, "cannot be sent to a worker"),
         (gymnasium.make("Pendulum-v1"), {}, "there is one environment"),
         ("ring_small-fast", {}, "as one array"),
     ],

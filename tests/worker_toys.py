@@ -1,9 +1,11 @@
 """Environments for other processes. This module imports no torch, so they start quickly."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -21,8 +23,8 @@ class Drift(gymnasium.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
     action_space = spaces.Box(-1, 1, (2,))
 
-    def __init__(self, fault=None, pause=0):
-        self.fault, self.pause = fault if "torch" not in sys.modules else None, pause
+    def __init__(self, fault=None):
+        self.fault = fault if "torch" not in sys.modules else None
         Path(f"pid-{os.getpid()}").touch()
         print("an environment may print")
 
@@ -32,7 +34,6 @@ class Drift(gymnasium.Env):
         return self.x, {}
 
     def step(self, action):
-        time.sleep(self.pause)
         if self.fault == "raise":
             self.brittle_part()
         if self.fault == "hang":
@@ -49,6 +50,29 @@ class Drift(gymnasium.Env):
 
     def close(self):
         Path(f"closed-{os.getpid()}").touch()
+
+
+class Fated(Drift):
+    """From its 100th step on, files in the current folder decide what happens to it."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps >= 100:
+            with suppress(FileNotFoundError):
+                Path("kill-one").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            if Path("crawl").exists():
+                Path(f"crawling-{os.getpid()}").touch()
+                time.sleep(1)
+        return super().step(action)
+
+
+class Broken(Drift):
+    def __init__(self, how):
+        super().__init__()
+        self.fault = how
 
 
 class Crowd(ParallelEnv):

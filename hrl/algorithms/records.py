@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +13,7 @@ from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 
 _LIBRARIES = ("gymnasium", "mujoco", "numpy", "torch")
+_version = cache(version)  # it is slow, and a sweep asks for each of its settings
 
 
 def constructor_arguments(
@@ -41,7 +43,7 @@ def run_record(loop: LoopConfig, settings: PolicySettings) -> dict[str, Any]:
             "hrl": hrl.__version__,
             "python": platform.python_version(),
             "platform": platform.platform(),
-            **{name: version(name) for name in _LIBRARIES},
+            **{name: _version(name) for name in _LIBRARIES},
         },
         "loop": vars(loop),
         "policy_kwargs": settings.to_kwargs(),

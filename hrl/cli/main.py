@@ -15,6 +15,7 @@ from hrl.errors import UserError, printable
 # name: (help, module). A module has `command(words, prog)`, and is imported only when chosen.
 COMMANDS = {
     "train": ("train a policy: hrl train ENV --policy POLICY [flags]", "hrl.cli.train"),
+    "sweep": ("train tasks x settings x seeds: hrl sweep ENV... [flags]", "hrl.cli.sweep"),
     "eval": ("score a policy or a controller: hrl eval RUN [flags]", "hrl.cli.evaluate"),
     "plot": ("draw learning curves and tables: hrl plot FOLDER [flags]", "hrl.cli.plot"),
     "envs": ("list the built-in environments: hrl envs [WORD]", "hrl.cli.envs"),

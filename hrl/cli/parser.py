@@ -18,6 +18,7 @@ from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import did_you_mean, printable
 
 ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, pettingzoo:MODULE or my_module:make_env"
+NEGATIVE_NUMBER = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14 on
 GROUPS: dict[type, str] = {
     CommandConfig: "command",
     RunConfig: "run",
@@ -145,7 +146,7 @@ class TrainingParser(Parser):
         )
         self._defaults_in_vars: dict[str, Any] = {"env_name": None}
         self._flags: list[str] = []
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14 on
+        self._negative_number_matcher = NEGATIVE_NUMBER
         self.add_argument(
             "env_name", nargs="?", default=argparse.SUPPRESS, metavar="ENV", help=ENV_HELP
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.parser import Parser, TrainingParser
@@ -21,6 +21,9 @@ from hrl.errors import UserError
 from hrl.experiments.training import run_exp
 from hrl.storage.files import path_component, writing
 from hrl.storage.run_directory import NewRunIn, refuse_occupied
+
+if TYPE_CHECKING:
+    from hrl.policies.trainable import Trainable
 
 
 class PolicyKind(NamedTuple):
@@ -95,7 +98,7 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
             raise UserError("--resume needs --log_dir; name the run's directory with it")
         with writing(Path(base_dir)):
             Path(base_dir).mkdir(parents=True, exist_ok=True)
-    algorithm = _algorithm(args.alg)
+    algorithm = algorithm_named(args.alg)
     args = with_preset(args, policy, algorithm)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))
@@ -108,14 +111,13 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
     seeds = range(run.seed, run.seed + command.n_training)
     places = _places(command, seeds, Path(base_dir) / path_component(args.env_name))
 
-    package = "hrl.multiagent" if kind.multiagent else "hrl"
-    policy_class = getattr(import_module(f"{package}.{algorithm.lower()}"), kind.class_name)
+    trained = policy_class(policy, algorithm)
     _warn_of_idle_flags(args, set(typed), algorithm, kind)
     for seed, place in zip(seeds, places, strict=True):
         run_exp(
             env=args.env_name,
-            policy=policy_class,
-            hp=get_hyperparameters(args, policy_class),
+            policy=trained,
+            hp=get_hyperparameters(args, trained),
             steps=run.total_steps,
             dir_name=place,
             evaluate=command.evaluate,
@@ -130,7 +132,15 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
         )
 
 
-def _algorithm(name: str) -> str:
+def policy_class(policy: str, algorithm: str) -> "type[Trainable]":
+    """The class for a `--policy` and an algorithm. This loads torch."""
+    kind = POLICIES[policy]
+    package = "hrl.multiagent" if kind.multiagent else "hrl"
+    return getattr(import_module(f"{package}.{algorithm.lower()}"), kind.class_name)
+
+
+def algorithm_named(name: str) -> str:
+    """The algorithm's name in capitals."""
     if name.upper() not in LEVEL_CONFIGS:
         raise UserError(f"Unknown algorithm: {name}; use {' or '.join(LEVEL_CONFIGS)}")
     return name.upper()

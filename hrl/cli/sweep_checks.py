@@ -1,0 +1,105 @@
+"""From a sweep's cells to trials whose settings are known to be sound."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hrl.algorithms import records
+from hrl.algorithms.display import warn
+from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
+from hrl.cli.sweep_settings import flags, parsed
+from hrl.cli.train import algorithm_named, policy_class
+from hrl.config.options import pick
+from hrl.config.planned import OnPolicyConfig
+from hrl.config.policy import PolicySettings
+from hrl.config.training import CommandConfig, LoopConfig, RunConfig
+from hrl.envs import registry
+from hrl.errors import UserError
+from hrl.experiments import trust
+from hrl.experiments.sweeps.grid import Cell, Grid
+from hrl.experiments.sweeps.trials import Trial, blamed_on
+from hrl.storage.record import Record
+
+if TYPE_CHECKING:
+    from hrl.policies.trainable import Trainable
+
+
+def trials_of(cells: Sequence[Cell], seeds: Sequence[int], root: Path) -> list[Trial]:
+    """In order. Raises whatever can be found without building an environment."""
+    trials: list[Trial] = []
+    seen: dict[str, Path] = {}
+    for cell in cells:
+        with blamed_on(cell.folder):
+            words, record, rehearse = _prepare(cell)
+        if (twin := seen.setdefault(repr(record), cell.folder)) != cell.folder:
+            warn(f"{twin} and {cell.folder} have the same settings, and will give the same runs")
+        for seed in seeds:
+            trials.append(
+                Trial(
+                    number=len(trials),
+                    root=root,
+                    name=cell.folder / f"seed-{seed}",
+                    words=[*words, f"--seed={seed}"],
+                    record=record._replace(settings=record.settings | {"seed": seed}),
+                    rehearse=rehearse,
+                )
+            )
+    return trials
+
+
+def _prepare(cell: Cell) -> tuple[list[str], Record, Callable[[], None]]:
+    if not cell.task or cell.task.startswith("-") or not cell.task.isprintable():
+        raise UserError(f"{cell.task[:100]!r} is not a task; hrl envs lists some")
+    settings = dict(cell.settings)
+    kind = settings.pop("policy", "fcnet")
+    words = [cell.task, *(word for item in settings.items() for word in flags(*item))]
+    args = parsed(kind, words)
+    OnPolicyConfig(**pick(OnPolicyConfig, typed_flags(args)))
+    algorithm = algorithm_named(args.alg)
+    args, policy = with_preset(args, kind, algorithm), policy_class(kind, algorithm)
+    hp = get_hyperparameters(args, policy)
+    command = CommandConfig(**pick(CommandConfig, vars(args)))
+    run = RunConfig(**pick(RunConfig, vars(args)))
+    record = records.run_record(
+        LoopConfig(**pick(LoopConfig, hp)),
+        PolicySettings.from_kwargs(
+            algorithm, policy.hierarchical, hp["policy_kwargs"], policy.multiagent
+        ),
+    )
+    record |= {"env_name": cell.task, "policy_name": policy.__name__, "algorithm": algorithm}
+    record |= {"evaluate": command.evaluate, "run": vars(run), "date/time": ""}
+    rehearse = partial(_rehearse, policy, cell.task, hp, command.evaluate, run.ckpt_path)
+    return [*words, f"--policy={kind}"], Record.of(record), rehearse
+
+
+def _rehearse(
+    policy: "type[Trainable]", task: str, hp: Mapping[str, Any], evaluate: bool, start: str | None
+) -> None:
+    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm
+
+    hp = {**hp, "env_processes": 1}
+    with closing(OffPolicyRLAlgorithm(policy, task, task if evaluate else None, **hp)) as built:
+        if start is not None:
+            built.load(start)
+
+
+def refuse_untrusted(path: Path, grid: Grid, typed_tasks: Sequence[str]) -> None:
+    """Raise if the file would have a module imported, or another file read."""
+
+    def refuse(what: str) -> UserError:
+        return UserError(f"{path} {what}; if you trust this file, add --trust")
+
+    for task in () if typed_tasks else grid.tasks:
+        if registry.reaches_outside(task):
+            raise refuse(f"names {task[:100]!r}, which imports a module or reads files")
+    varied = ({name: value} for name, values in grid.vary.items() for value in values)
+    for settings in (grid.settings, *grid.variants.values(), *varied):
+        if "ckpt_path" in settings:
+            raise refuse("names a checkpoint to read")
+        for task in typed_tasks or grid.tasks:
+            try:
+                trust.check_options(task, settings.get("env_kwargs") or {}, ())
+            except UserError:
+                raise refuse(f"gives {task[:100]} text that may name a file or module") from None

@@ -1,0 +1,98 @@
+"""Reading a sweep from a TOML file, which may come from a stranger."""
+
+import json
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hrl.cli.sweep_settings import checked, option_named
+from hrl.config.options import Option
+from hrl.errors import UserError, did_you_mean
+from hrl.experiments.sweeps.grid import Grid
+from hrl.storage.reading import MAX_JSON_DEPTH, parse_json, read_bounded
+
+MAX_BYTES = 2**16
+MAX_DOTS = 200  # on a line: the memory that a dotted key takes to parse is its length squared
+
+
+def read_sweep(path: Path) -> Grid:
+    """The sweep in the file at `path`, with or without a byte-order mark."""
+    data = read_bounded(path, MAX_BYTES)
+    try:
+        document = _document(data)
+        for key in document:
+            if key not in _READERS:
+                raise UserError(
+                    f"{key[:100]!r} is not a key of a sweep file{did_you_mean(key[:100], _READERS)}"
+                    f"; use {', '.join(_READERS)}, and put flags under [settings]"
+                )
+        return Grid(**{key: _READERS[key](key, value) for key, value in document.items()})
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+def _document(data: bytes) -> dict[str, Any]:
+    for number, line in enumerate(data.split(b"\n"), start=1):
+        if line.count(b".") > MAX_DOTS:
+            raise UserError(f"line {number} has over {MAX_DOTS} dots; break it up")
+    try:
+        text = json.dumps(tomllib.loads(data.decode("utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise UserError("it is not text in UTF-8; save it with that encoding") from error
+    except RecursionError:
+        raise UserError(f"it is nested more than {MAX_JSON_DEPTH} deep; flatten it") from None
+    except TypeError as error:
+        raise UserError("it holds a date or a time; put that in quotes") from error
+    except ValueError as error:
+        raise UserError(f"it is not valid TOML ({error}); mend it") from error
+    return parse_json(text, "it")
+
+
+def _list_of(kind: type, example: str) -> Callable[[str, Any], list[Any]]:
+    def read(key: str, value: Any) -> list[Any]:
+        if not isinstance(value, list) or any(type(item) is not kind for item in value):
+            raise UserError(f"{key} is {value!r:.100}; use a list such as {example}")
+        return value
+
+    return read
+
+
+def _table(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UserError(f"{key} is {value!r:.100}; use a table, under a line [{key}]")
+    return value
+
+
+def _by_option(key: str, value: Any, read: Callable[[Option, Any], Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, item in _table(key, value).items():
+        if name in ("tasks", "seeds"):
+            raise UserError(f"{name} stands under [{key}]; move it to the top of the file")
+        if (option := option_named(name)).name in found:
+            raise UserError(f"[{key}] gives {option.name} twice; give it once")
+        found[option.name] = read(option, item)
+    return found
+
+
+def _settings(key: str, value: Any) -> dict[str, Any]:
+    return _by_option(key, value, checked)
+
+
+def _values(option: Option, value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise UserError(f"[vary] {option.name} is {value!r:.100}; use a list of values")
+    return [checked(option, item) for item in value]
+
+
+def _variants(key: str, value: Any) -> dict[str, Any]:
+    return {name: _settings(f"{key}.{name}", item) for name, item in _table(key, value).items()}
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "tasks": _list_of(str, '["AntMaze", "Pendulum-v1"]'),
+    "seeds": _list_of(int, "[1, 2, 3]"),
+    "settings": _settings,
+    "vary": lambda key, value: _by_option(key, value, _values),
+    "variants": _variants,
+}

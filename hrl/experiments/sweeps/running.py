@@ -1,0 +1,104 @@
+"""Running trials side by side, retrying them, and saying how each went."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from datetime import timedelta
+
+from hrl import children
+from hrl.algorithms.display import say, warn
+from hrl.algorithms.interrupts import Interrupts
+from hrl.errors import UserError
+from hrl.experiments.sweeps.engines import POLL_SECONDS, Engine, WorkerLost
+from hrl.experiments.sweeps.process import OUTPUT
+from hrl.experiments.sweeps.trials import Trial
+
+_MISTAKE = 2  # the exit status after a message, which another attempt would only repeat
+_MAX_LINE = 1000
+
+
+class Runner:
+    """Takes `trials` to their ends, `jobs` at a time."""
+
+    def __init__(self, trials: Sequence[Trial], engine: Engine, jobs: int, retries: int) -> None:
+        self._trials, self._engine, self._jobs, self._retries = trials, engine, jobs, retries
+        self._speaking = threading.Lock()
+        self._warned: set[str] = set()
+        self._finished = 0
+
+    def run(self) -> dict[int, str]:
+        """Why each trial failed, by number. On Ctrl-C or SIGTERM all save, and this raises."""
+        engine, interrupts = self._engine, Interrupts()
+        with interrupts.held(), ThreadPoolExecutor(self._jobs) as pool:
+            try:
+                futures = {
+                    trial.number: pool.submit(self._see_out, trial) for trial in self._trials
+                }
+                while wait(futures.values(), POLL_SECONDS).not_done:
+                    if interrupts.pending and not engine.stop.is_set():
+                        engine.stop.set()
+                        self._say("Saving the running trials. The same command goes on from there.")
+            except BaseException:
+                engine.stop.set()
+                engine.abort.set()
+                raise
+        return {number: why for number, future in futures.items() if (why := future.result())}
+
+    def _see_out(self, trial: Trial) -> str | None:
+        started, why = time.monotonic(), None
+        for retries in range(self._retries, -1, -1):
+            if self._engine.stop.is_set():
+                break
+            steps = trial.saved_steps()
+            self._tell(trial, f"resumes at step {steps:,}" if steps else "starts")
+            why, hopeless = self._attempt(trial)
+            if why is None:
+                took = timedelta(seconds=round(time.monotonic() - started))
+                with self._speaking:
+                    self._finished += 1
+                    count = f"{self._finished} of {len(self._trials)}"
+                self._tell(trial, f"finished in {took} ({count})")
+                break
+            if not self._engine.stop.is_set():
+                self._tell(trial, why + ("; trying again" if retries and not hopeless else ""))
+            if hopeless:
+                break
+        return why
+
+    def _attempt(self, trial: Trial) -> tuple[str | None, bool]:
+        """Why it failed, if it did, and whether it would only fail again."""
+        output, offset = trial.folder / OUTPUT, 0
+        with suppress(OSError):
+            offset = output.stat().st_size
+        try:
+            status = self._engine.attempt(trial)
+        except WorkerLost as lost:
+            return str(lost), False
+        except (UserError, OSError) as error:
+            return f"failed: {error}", True
+        last = ""
+        with suppress(OSError), output.open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                last = line[:_MAX_LINE].decode(errors="replace").strip() or last
+                if last.startswith("warning: "):
+                    self._pass_on(trial, last.removeprefix("warning: "))
+        if status in (1, _MISTAKE):
+            return f"failed: {last.removeprefix('error: ')}", status == _MISTAKE
+        return children.ending(status) if status else None, False
+
+    def _pass_on(self, trial: Trial, warning: str) -> None:
+        """Once for all the seeds of a setting."""
+        with self._speaking:
+            if (key := f"{trial.name.parent}: {warning}") not in self._warned:
+                self._warned.add(key)
+                warn(f"{trial.name}: {warning}")
+
+    def _tell(self, trial: Trial, news: str) -> None:
+        self._say(f"[{trial.number}] {trial.name} {news}")
+
+    def _say(self, text: str) -> None:
+        with self._speaking:
+            say(text)
