@@ -105,8 +105,10 @@ def _private_home() -> tempfile.TemporaryDirectory[str]:
     atexit.register(home.cleanup)
     # Without this file Ray asks cloud metadata services where it runs, even with statistics off.
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}\n")
-    Path(home.name, ".ray").mkdir()
-    Path(home.name, ".ray", "auth_token").write_text(secrets.token_hex())
+    token = Path(home.name, ".ray", "auth_token")  # Ray would announce one that it made itself
+    token.parent.mkdir(0o700)
+    token.touch(0o600)
+    token.write_text(secrets.token_hex())
     return home
 
 
