@@ -37,6 +37,16 @@ def joined(controllers: Sequence[Controller]) -> Acting:
     return controllers[0] if len(controllers) == 1 else Independent(controllers)
 
 
+def members_of(controller: Acting) -> list[Controller]:
+    """The inverse of `joined`."""
+    if isinstance(controller, AtRandom):
+        return members_of(controller.idle)
+    if isinstance(controller, Independent):
+        return controller.members
+    assert isinstance(controller, Controller)
+    return [controller]
+
+
 def _named(slot: int, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"agent_{slot}.{name}": value for name, value in values.items()}
 

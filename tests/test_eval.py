@@ -71,7 +71,7 @@ def test_rows_keep_their_seeds_when_later_episodes_end_first():
 
 
 def test_options_seed_horizon_and_checkpoint_can_be_changed():
-    (row,) = score(MAZE, env_kwargs={"goal": [3, 0]}, horizon=2, ckpt_num=320)
+    (row,) = score(MAZE, env_kwargs={"goal": [3, 0]}, horizon=2, ckpt_num=40)
     # Two steps of at most 0.5 along each axis stay within 5 of the goal.
     assert (row["options"], row["steps"], row["success"]) == ("goal [3, 0]", 2, 1)
     assert score(MAZE, horizon=2, seed=1) == score(MAZE, horizon=2)
@@ -138,7 +138,7 @@ def test_a_run_imports_a_module_only_if_the_user_names_it(capsys):
         ({"env_name": "Ant-v5", "loop": {"env_kwargs": {"xml_file": "/a.xml"}}}, "'xml_file'"),
         ({"env_name": 3}, "env_name is not text"),
         ({"loop": {"horizon": "long"}}, "horizon is 'long'"),
-        ({"run": {}}, "lacks 'seed'"),
+        ({"run": {"seed": -1}}, "seed is -1"),
         ({"format_version": 99}, "upgrade hrl"),
         ({"padding": "x" * 2**20}, "the limit is"),
         ({"env_name": "Pendulum-v1"}, "differ in shape"),
@@ -158,7 +158,7 @@ def test_a_record_that_an_editor_saved_gives_the_same_scores():
     ("words", "message"),
     [
         (["PointMaze"], "there is no run at PointMaze"),
-        ([MAZE, "--ckpt_num", 7], "use one of 320"),
+        ([MAZE, "--ckpt_num", 7], "use one of 40"),
         ([MAZE, "--num_rollouts", 0], "num_rollouts is 0"),
         ([MAZE, "--seed", -1], "seed is -1"),
         ([MAZE, "--seed", 1, "--random_seed"], "contradict"),

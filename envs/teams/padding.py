@@ -78,22 +78,22 @@ class Seat:
 
     def __init__(self, own: Task, policy: Task) -> None:
         self.own = own
-        self._entries: slice | np.ndarray = slice(own.observation_size)
-        self._box = None
+        self.entries: slice | np.ndarray = slice(own.observation_size)
+        self.box = None
         if own != policy:
             mask = policy.observation_size - policy.choices + np.arange(own.choices)
-            self._entries = np.concatenate([_entries(own.parts, policy.parts), mask])
-            self._box = None if own.choices else np.array(own.action_bounds)
+            self.entries = np.concatenate([_entries(own.parts, policy.parts), mask])
+            self.box = None if own.choices else np.array(own.action_bounds)
 
     def observe(self, row: np.ndarray, observation: Any, info: Any, last: bool = False) -> None:
         """Write an observation into `row`, with zeros around it."""
         row[:] = 0
-        row[self._entries] = self.own.flatten(observation, info, last)
+        row[self.entries] = self.own.flatten(observation, info, last)
 
     def action(self, row: np.ndarray) -> Any:
         """The action in `row`, as the environment takes it."""
         action = row[: self.own.action_size]
-        if self._box is not None:
-            low, high = self._box
+        if self.box is not None:
+            low, high = self.box
             action = low + (action + 1) / 2 * (high - low)
         return self.own.env_actions(action[None])[0]

@@ -1,19 +1,29 @@
 """A trained policy, rebuilt from a checkpoint alone."""
 
+from itertools import pairwise
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from hrl.envs.task import Task
-from hrl.envs.teams.roster import Roster
+from hrl.config.policy import PolicySettings
+from hrl.envs.task import MAX_CHOICES, Task
+from hrl.envs.teams.roster import MAX_SLOTS, Roster
 from hrl.errors import UserError
 from hrl.multiagent.controllers import controllers_for, joined
 from hrl.multiagent.trained import TrainedTeam
 from hrl.policies.controller import Acting
 from hrl.policies.method import Method
 from hrl.policies.trainable import settings_of
-from hrl.storage.checkpoints import damage_reported, read_checkpoint
+from hrl.storage.checkpoints import (
+    checkpoints_in,
+    damage_reported,
+    find_checkpoint,
+    read_checkpoint,
+)
+
+_SPARE_WEIGHTS = 2**26
 
 
 class TrainedPolicy:
@@ -38,6 +48,17 @@ class TrainedPolicy:
         return self._task.env_actions(action.numpy())[0]
 
 
+def numbered_checkpoint(path: Path, number: int | None) -> Path:
+    """The checkpoint at step `number` of the run at `path`; with None, the latest."""
+    latest = find_checkpoint(path)
+    if number is None:
+        return latest
+    if not (wanted := latest.with_name(f"itr-{number}")).is_dir():
+        known = [folder.name.removeprefix("itr-") for folder in checkpoints_in(latest.parent)]
+        raise UserError(f"{path} has no checkpoint {number}; use one of {', '.join(known[-20:])}")
+    return wanted
+
+
 def load_controller(path: str | PathLike[str]) -> tuple[Roster, Acting]:
     """The agents of a checkpoint, and the controller that acts for them."""
     checkpoint = read_checkpoint(path, ["controller"])
@@ -49,9 +70,31 @@ def load_controller(path: str | PathLike[str]) -> tuple[Roster, Acting]:
             roster = Roster.from_json(described["roster"])
         else:
             roster = Roster.of_one(Task.from_json(described["task"]))
-        controller = joined(controllers_for(roster, settings_of(checkpoint), Method))
-        controller.load_state_dict(checkpoint.tensors["controller"])
+        settings, tensors = settings_of(checkpoint), checkpoint.tensors["controller"]
+        _check_sizes(roster, settings, sum(tensor.numel() for tensor in tensors.values()))
+        controller = joined(controllers_for(roster, settings, Method))
+        controller.load_state_dict(tensors)
     return roster, controller
+
+
+def _check_sizes(roster: Roster, settings: PolicySettings, stored: int) -> None:
+    """Raise before a description allocates far more than the `stored` numbers that came with it."""
+    if not 0 < roster.slots <= MAX_SLOTS or len(roster.agents) > MAX_SLOTS:
+        raise ValueError(f"it describes a team that has not 1 to {MAX_SLOTS} slots")
+    for task in roster.tasks:
+        sizes = [part.size for part in task.parts]
+        if min(sizes) < 0 or sum(sizes) != len(task.observation_bounds.low):
+            raise ValueError("its observation and the bounds of that differ in size")
+        if task.choices > MAX_CHOICES:
+            raise ValueError(f"it describes more than {MAX_CHOICES} actions")
+    described = sum(
+        inputs * outputs
+        for task in roster.policies
+        for level in settings.levels
+        for inputs, outputs in pairwise([task.observation_size, *level.layers, task.action_size])
+    )
+    if described > _SPARE_WEIGHTS + 4 * stored:  # a level may read only part of the observation
+        raise ValueError(f"it describes about {described:,} weights and holds {stored:,}")
 
 
 def load_policy(path: str | PathLike[str]) -> TrainedPolicy | TrainedTeam:

@@ -13,10 +13,14 @@ from hrl.config.training import RunConfig
 _VIDEO, _TRAJECTORY = Path("output"), Path("log")
 
 
-def add_checkpoint_number(parser: Parser) -> None:
-    """Offer `--ckpt_num`."""
+def add_run(parser: Parser) -> None:
+    """Take a run, and the number of one of its checkpoints."""
+    parser.add_argument("target", metavar="RUN", help="a run directory, or one of its checkpoints")
     parser.add_argument(
-        "--ckpt_num", type=values.whole_number, metavar="N", help="its step (default: the latest)"
+        "--ckpt_num",
+        type=values.whole_number,
+        metavar="N",
+        help="the step of the checkpoint (default: the latest)",
     )
 
 
@@ -30,8 +34,7 @@ def make_parser(prog: str | None) -> Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("target", metavar="RUN", help="a run directory, or one of its checkpoints")
-    add_checkpoint_number(parser)
+    add_run(parser)
     add(
         "--num_rollouts",
         type=values.whole_number,

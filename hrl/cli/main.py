@@ -18,6 +18,7 @@ COMMANDS = {
     "sweep": ("train tasks x settings x seeds: hrl sweep ENV... [flags]", "hrl.cli.sweep"),
     "eval": ("score a policy or a controller: hrl eval RUN [flags]", "hrl.cli.evaluate"),
     "plot": ("draw learning curves and tables: hrl plot FOLDER [flags]", "hrl.cli.plot"),
+    "export": ("write a trained policy as ONNX: hrl export RUN [flags]", "hrl.cli.export"),
     "envs": ("list the built-in environments: hrl envs [WORD]", "hrl.cli.envs"),
     "check": ("say what is wrong with an environment: hrl check ENV [flags]", "hrl.cli.check"),
 }

@@ -10,8 +10,8 @@ from hrl.envs.batch import Environments
 from hrl.envs.spaces import Bounds
 from hrl.envs.task import attribute
 from hrl.envs.traffic.snapshot import Vehicles
-from hrl.multiagent.controllers import Independent
-from hrl.policies.controller import Acting, Controller
+from hrl.multiagent.controllers import members_of
+from hrl.policies.controller import Acting
 from hrl.replay.arrays import to_numpy
 
 
@@ -63,9 +63,8 @@ class Subject:
 
     def __init__(self, controller: Acting, envs: Environments) -> None:
         self.env, self._traffic, self._roster = envs.envs[0], envs.first_simulation, envs.roster
-        members = controller.members if isinstance(controller, Independent) else [controller]
-        self._members = [m if isinstance(m, Controller) and m.method else None for m in members]
-        self.has_subgoals = any(self._members)
+        self._members = members_of(controller)
+        self.has_subgoals = any(member.method for member in self._members)
         self.has_road = hasattr(self._traffic, "time_and_lap")
         self.ground = self._ground()
 
@@ -98,7 +97,7 @@ class Subject:
             task, seen = roster.policies[0 if roster.shared else slot], observation[slot].copy()
             name = names[slot] if names else f"slot {slot}" * roster.keyed
             sight = Sight(name, [], np.zeros(0), np.zeros((0, 0)), np.zeros(0))
-            if (member := self._members[0 if shared else slot]) and member.method:
+            if (member := self._members[0 if shared else slot]).method:
                 prefix, row = ("", slot) if shared else (f"agent_{slot}.", 0)
                 levels, space = range(len(member.actors) - 1), member.method.goals
                 targets = [to_numpy(extras[f"{prefix}target_{level}"])[row] for level in levels]

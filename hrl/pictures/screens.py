@@ -89,17 +89,20 @@ class Window:
     """Shows frames until the user closes it.
 
     Args:
-        rate: steps a second to slow down to. With None it skips frames instead, and keeps up.
+        rate: steps a second to slow down to. With None it skips frames instead, so that drawing
+            takes at most half the time.
     """
 
     def __init__(self, title: str, rate: float | None) -> None:
         self._title, self._rate, self._shown = title, rate, 0.0
+        self._asked = self._rest = 0.0
         self._figure: Any = None
         self._closed = False
 
     def wants(self, step: int) -> bool:
         """Whether it needs a frame now."""
-        rested = time.perf_counter() - self._shown > 1 / _WINDOW_RATE
+        self._asked = time.perf_counter()
+        rested = self._asked - self._shown > self._rest
         return not self._closed and (rested or self._rate is not None)
 
     def show(self, frame: np.ndarray) -> None:
@@ -112,6 +115,7 @@ class Window:
         if self._rate:
             time.sleep(max(self._shown + 1 / self._rate - time.perf_counter(), 0))
         self._shown = time.perf_counter()
+        self._rest = max(self._shown - self._asked, 1 / _WINDOW_RATE)
 
     def _open(self, frame: np.ndarray) -> None:
         from matplotlib import pyplot

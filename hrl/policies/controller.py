@@ -145,7 +145,7 @@ class Controller(Acting):
             age, subgoal = state[f"age_{level}"], state[f"target_{level}"]
             due = self.period_is_over(level, observation, age, subgoal) | due  # or the one above
             action = goals.action(observation, subgoal)
-            if due.any():
+            if _any(due):
                 proposal = self._act(level, observation, target, exploration)
                 chosen = self.method.choose_subgoal(level, observation, proposal)
                 action = torch.where(due.unsqueeze(-1), chosen, action)
@@ -166,7 +166,7 @@ class Controller(Acting):
     ) -> tuple[Tensor, dict[str, Tensor], State]:
         age, action = state["age_0"], state["action_0"]
         due = self.hold_is_over(observation, age, action)
-        if due.any():
+        if _any(due):
             chosen = self._act(0, observation, target, exploration)
             action, age = torch.where(due.unsqueeze(-1), chosen, action), age.masked_fill(due, 0)
         extras = {"action_0": action, "age_0": age}
@@ -206,3 +206,8 @@ class Controller(Acting):
     ) -> Tensor:
         """[B] how well pursuing `target` would explain the `action` of `level`."""
         return self.actors[level].log_likelihood(self.inputs[level](observation, target), action)
+
+
+def _any(due: Tensor) -> bool:
+    """Whether to run an actor that only the `due` rows heed. An exported graph always does."""
+    return torch.compiler.is_compiling() or bool(due.any())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hrl.algorithms import hardware
 from hrl.algorithms.environments import evaluation_batch, label_of
 from hrl.algorithms.evaluation import episode_seed, play
-from hrl.algorithms.loading import load_controller
+from hrl.algorithms.loading import load_controller, numbered_checkpoint
 from hrl.config.scores import MAX_EPISODES, POLICY, RANDOM
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs import registry
@@ -23,7 +23,7 @@ from hrl.experiments.scores.stage import Options, Stage
 from hrl.multiagent.controllers import AtRandom
 from hrl.policies.controller import Acting
 from hrl.seeding import derive_seed, seed_globals
-from hrl.storage.checkpoints import INDEX, find_checkpoint
+from hrl.storage.checkpoints import INDEX
 
 if TYPE_CHECKING:
     from hrl.pictures.watcher import Watcher
@@ -73,6 +73,11 @@ class Scoring:
             if self.ckpt_num is not None or self.env_name is not None:
                 raise UserError(f"{path} is no run; drop --ckpt_num and --env_name, or name a run")
             stage = Stage(str(self.target))
+        elif not path.exists():
+            raise UserError(
+                f"there is no run at {path}; name a run's directory, or an environment and "
+                "its --controller"
+            )
         else:
             checkpoint = numbered_checkpoint(path, self.ckpt_num)
             stage = Stage.of_run(checkpoint, self.env_name, self.env_kwargs)
@@ -114,23 +119,6 @@ def score(target: str | PathLike[str], *controllers: str, **settings: Any) -> li
     """The rows that `hrl eval` would write. `settings` are the other fields of `Scoring`."""
     scoring = Scoring(target=target, controller=controllers, **settings)
     return [row for _, rows in scoring.series(*scoring.resolve()) for row in rows]
-
-
-def numbered_checkpoint(path: Path, number: int | None) -> Path:
-    """The checkpoint at step `number` of the run at `path`; with None, the latest."""
-    if not path.exists():
-        raise UserError(
-            f"there is no run at {path}; name a run's directory, or for `hrl eval` an environment "
-            "with --controller"
-        )
-    latest = find_checkpoint(path)
-    if number is None:
-        return latest
-    if not (wanted := latest.with_name(f"itr-{number}")).is_dir():
-        steps = (p.name.removeprefix("itr-") for p in latest.parent.glob("itr-*"))
-        known = sorted(steps, key=lambda step: (len(step), step))
-        raise UserError(f"{path} has no checkpoint {number}; use one of {', '.join(known[-20:])}")
-    return wanted
 
 
 def _driven_by(controller: str, env_name: str) -> Options:

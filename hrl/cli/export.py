@@ -1,0 +1,30 @@
+"""`hrl export`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hrl.cli.evaluate import add_run
+from hrl.cli.parser import Parser
+
+
+def command(words: Sequence[str], prog: str | None) -> None:
+    """Parse `words` and export."""
+    parser = Parser(
+        prog=prog,
+        usage="%(prog)s RUN [flags]",
+        description="Write a trained controller as ONNX, with its scaling, goals and clocks.",
+        epilog="example: %(prog)s data/my-run --out ant.onnx",
+        allow_abbrev=False,
+    )
+    add_run(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default="policy.onnx",
+        metavar="FILE",
+        help="agents that differ each get a file, with their name added (default: %(default)s)",
+    )
+    args = parser.parse_args(words)
+    from hrl.experiments.export.files import export  # after `--help`, which must load no torch
+
+    export(Path(args.target), args.ckpt_num, args.out)

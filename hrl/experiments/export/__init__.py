@@ -1,0 +1,1 @@
+"""`hrl export`: a trained controller as ONNX."""

@@ -1,0 +1,196 @@
+"""An exported controller acts as `load_policy` does, in a process with only onnxruntime."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from toys import HIERARCHY, ROOT, SMALL, run_python
+
+from hrl import OffPolicyRLAlgorithm, load_policy
+from hrl.cli.main import main
+from hrl.multiagent import sac
+from hrl.multiagent.td3 import MultiFeedForwardPolicy
+
+STEPS, RESET = 30, 20  # the reset falls inside a period of every level
+MAZE = ROOT / "tests/fixtures/format-1"
+
+
+def box(low, high, dtype=np.float32):
+    return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+
+
+PLANE = box([-3, 10], [5, 14])
+GOALS = spaces.Dict(
+    observation=box([[0, -50], [1, 2]], [[100, 0], [2, 9]]),
+    state=spaces.Discrete(3, start=2),
+    achieved_goal=PLANE,
+    desired_goal=PLANE,
+)
+LOPSIDED = box([[0.1, -7]], [[7.3, -2]], np.float64)
+CHOICES = spaces.MultiDiscrete([2, 3], start=[5, -1])
+
+
+class Dice(gymnasium.Env):
+    def __init__(self, observations, actions):
+        self.observation_space, self.action_space = observations, actions
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+class Table(ParallelEnv):
+    def __init__(self, dice):
+        self.dice, self.possible_agents = dice, list(dice)
+
+    def observation_space(self, agent):
+        return self.dice[agent].observation_space
+
+    def action_space(self, agent):
+        return self.dice[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.dice)
+        return {agent: die.reset(seed=seed)[0] for agent, die in self.dice.items()}, {}
+
+    def step(self, actions):
+        seen = {agent: die.step(None)[0] for agent, die in self.dice.items()}
+        return seen, dict.fromkeys(seen, 0), {}, {}, {}
+
+
+def saved(name, policy, env, **settings):
+    """A checkpoint with learned scaling, and weights large enough that every input matters."""
+    algorithm = OffPolicyRLAlgorithm(policy, env, nb_train_steps=0, policy_kwargs=SMALL | settings)
+    algorithm.learn(1, seed=0, initial_exploration_steps=40)
+    generator = torch.Generator().manual_seed(0)
+    for weights in algorithm._policy.controller.parameters():
+        weights.data.normal_(0, 0.35, generator=generator)
+    return algorithm.save(name)
+
+
+def episodes(checkpoint, dice):
+    """Each agent's inputs, and what `load_policy` does with them. An unnamed agent is alone."""
+    policy, rng = load_policy(checkpoint), np.random.default_rng(0)
+    records = {agent: [] for agent in dice}
+    for die in dice.values():
+        die.reset(seed=int(rng.integers(1000)))
+    for step in range(STEPS):
+        if step == RESET:
+            policy.reset()
+        seen, infos = {agent: die.step(None)[0] for agent, die in dice.items()}, {}
+        for agent, die in dice.items():
+            masks = {CHOICES.shape: [[1, 1, 1, 1, 1], [1, 0, 0, 1, 1], [0, 1, 1, 1, 0]]}
+            discrete = not isinstance(die.action_space, spaces.Box)
+            choices = masks.get(die.action_space.shape, [[1, 1, 1], [0, 1, 1], [1, 1, 0]])
+            infos[agent] = {"action_mask": rng.choice(choices)} if discrete else {}
+        actions = {"": policy.act(seen[""], infos[""])} if "" in dice else policy.act(seen, infos)
+        for agent, given in seen.items():
+            keyed = isinstance(given, dict)
+            parts = {f"observation/{k}": v for k, v in given.items()} if keyed else {}
+            records[agent].append(
+                ((parts or {"observation": given}) | infos[agent], actions[agent])
+            )
+    return records
+
+
+def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys):
+    goals, twins = Dice(GOALS, LOPSIDED), {name: Dice(PLANE, CHOICES) for name in "ab"}
+    unlike = {"x/1": Dice(PLANE, LOPSIDED), "y": Dice(box([0], [3]), box([1], [2]))}
+    mixed = unlike | {"x/1": Dice(PLANE, spaces.Discrete(3, start=4))}
+    three_levels = {
+        "num_levels": 3,
+        "meta_period": [2, 3],
+        "relative_goals": True,
+        "normalize_observations": True,
+        "layer_norm": True,
+        "goal_encoding": ["fourier", "direction", "plain"],
+    }
+    cases = {  # name: the checkpoint, the agents, and the rows of each file
+        "tower": (saved("a", HIERARCHY["SAC"], goals, **three_levels), {"": goals}, {"": [""]}),
+        "shared": (
+            saved("b", sac.MultiFeedForwardPolicy, Table(twins), shared=True, action_repeat=3),
+            twins,
+            {"": ["a", "b"]},
+        ),
+        "padded": (
+            saved("d", MultiFeedForwardPolicy, Table(unlike), shared=True),
+            unlike,
+            {"_x_1": ["x/1"], "_y": ["y"]},
+        ),
+        "apart": (
+            saved("e", MultiFeedForwardPolicy, Table(mixed), maddpg=True),
+            mixed,
+            {"_x_1": ["x/1"], "_y": ["y"]},
+        ),
+    }
+    expected = {}
+    for name, (checkpoint, dice, files) in cases.items():
+        main(["export", str(checkpoint), "--out", f"out/{name}.onnx"])
+        records = episodes(checkpoint, dice)
+        for suffix, agents in files.items():
+            model, steps = (
+                f"out/{name}{suffix}.onnx",
+                list(zip(*map(records.get, agents), strict=True)),
+            )
+            inputs = {
+                key: np.float32([[given[key] for given, _ in rows] for rows in steps])
+                for key in steps[0][0][0]
+            }
+            begins = np.tile(np.arange(STEPS)[:, None] == RESET, len(agents))
+            np.savez(f"{model}.in.npz", begins=begins, **inputs)
+            expected[model] = np.array([[action for _, action in rows] for rows in steps])
+    assert sorted(map(str, Path("out").glob("*.onnx"))) == sorted(expected)
+    assert not capsys.readouterr().err
+
+    result = run_python("-I", ROOT / "tests/onnx_player.py", *expected)
+
+    assert result.returncode == 0, result.stderr
+    for model, actions in expected.items():
+        played = np.load(f"{model}.out.npy")
+        assert (played.shape, played.dtype) == (actions.shape, actions.dtype)
+        assert played == pytest.approx(actions, abs=1e-4), model
+        assert len(np.unique(actions, axis=0)) > 2
+        assert str(ROOT).encode() not in Path(model).read_bytes()
+
+
+def refusal(capsys, *words):
+    with pytest.raises(SystemExit):
+        main(["export", *map(str, words)])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert not list(Path().glob("*.onnx"))
+    return line
+
+
+def test_a_mistake_gets_one_line(capsys, monkeypatch):
+    assert "no checkpoint at nowhere" in refusal(capsys, "nowhere")
+    assert "no checkpoint 7" in refusal(capsys, MAZE, "--ckpt_num", 7)
+    assert "ending in .onnx" in refusal(capsys, MAZE, "--out", "policy.pt")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert ".[export]" in refusal(capsys, MAZE)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["policy_kwargs", "layers"], [10**5, 10**5], "weights and holds"),
+        (["task", "parts", 0, 1], [10**11], "differ in size"),
+    ],
+)
+def test_a_checkpoint_cannot_ask_for_more_memory_than_it_holds(capsys, path, value, message):
+    (index,) = Path(shutil.copytree(MAZE, "run")).glob("checkpoints/*/checkpoint.json")
+    holder = description = json.loads(index.read_text())
+    for key in path[:-1]:
+        holder = holder[key]
+    holder[path[-1]] = value
+    index.write_text(json.dumps(description))
+    assert message in refusal(capsys, "run")
