@@ -50,7 +50,7 @@ def test_each_row_is_an_episode_that_load_policy_repeats_from_its_seed(capsys):
         env, total = make("PointMaze", goal=goal), 0
         observation, _ = env.reset(seed=int(row["seed"]))
         policy.reset()
-        for _ in range(50):  # the run's horizon
+        for _ in range(json.loads((MAZE / "run.json").read_text())["loop"]["horizon"]):
             observation, reward, *_ = env.step(policy.act(observation))
             total += reward
         assert float(row["return"]) == pytest.approx(total, rel=1e-5)
