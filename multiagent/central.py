@@ -36,7 +36,7 @@ def central_input_sizes(roster: Roster, controllers: Sequence[Controller], own: 
         if roster.state is None:
             size += sum(other.inputs[level].size for other in rest)
         else:
-            size += roster.state.observation_size + roster.shared * roster.slots
+            size += roster.state.observation_size + (roster.slots if roster.shared and rest else 0)
         sizes.append(size)
     return sizes
 

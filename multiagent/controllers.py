@@ -15,8 +15,9 @@ from hrl.policies.method import Method
 
 
 def has_central_critics(roster: Roster, settings: PolicySettings) -> bool:
-    """With one slot there is nobody else to see, and MADDPG is the plain algorithm."""
-    return settings.team is not None and settings.team.maddpg and roster.slots > 1
+    """With one slot and no global state there is no more to see: MADDPG is the plain algorithm."""
+    more_to_see = roster.slots > 1 or roster.state is not None
+    return settings.team is not None and settings.team.maddpg and more_to_see
 
 
 def controllers_for(

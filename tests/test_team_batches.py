@@ -84,6 +84,15 @@ def test_the_global_state_takes_the_place_of_the_others_observations():
     close(joint_batch(blind, [3]).critic_input, [[2, 1, 1, acted, 1, 1]])
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_lone_agents_critic_sees_the_state(shared):
+    (member,) = filled(partial(Shifts, [(0, 9)], state=True), 4, shared=shared, maddpg=True).members
+    batch = joint_batch(member, [1])
+    close(batch.critic_input, [[1, 1, -1]])
+    close(batch.actor_input, [[1, 1]])
+    assert member.learners[0].update(batch)["critic_loss"] > 0
+
+
 @pytest.mark.parametrize("settings", [{"hierarchical": True}, {"action_repeat": 3}])
 def test_an_agent_that_is_not_due_carries_its_decision_forward(settings):
     """a0 decides at steps 0, 3 and 6, and a1 at 1, 4 and 7."""

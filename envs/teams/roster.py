@@ -48,7 +48,7 @@ class Roster:
                 f"the team would have {slots or 'an unknown number of'} slots; use --shared, and "
                 f"set --n_agents to the most agents that are present at once, up to {MAX_SLOTS}"
             )
-        reads_state = config.maddpg and config.global_state and slots > 1
+        reads_state = config.maddpg and config.global_state
         present = first_step(env, seed=0).live if reads_state or not known else []
         own = [_task_of(env, agent) for agent in known or present[:1]]
         tasks = tuple(dict.fromkeys(own))

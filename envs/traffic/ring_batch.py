@@ -92,7 +92,7 @@ class RingBatch:
 
     def state(self) -> np.ndarray:
         """[N, G] each ring's global state."""
-        return self._observations.reshape(len(self._all), -1).copy()
+        return np.array(self.scenario.state(self._traffic(slice(None)), self._observations))
 
     def vehicles(self) -> Vehicles:
         """The vehicles of the first ring."""

@@ -9,6 +9,7 @@ from math import pi
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import spaces
 
 from hrl.envs.traffic import files
 from hrl.envs.traffic.drivers import idm
@@ -125,6 +126,21 @@ class Ring(Driving):
     @property
     def lap(self) -> float:
         return self._length
+
+    def state(self, traffic: Traffic, observations: Any) -> np.ndarray:
+        """For a team, also what no driver sees: how dense the ring is, and how well it flows."""
+        seen = observations.reshape(*traffic.speed.shape[:-1], -1)
+        if not self.team:
+            return seen
+        speed = traffic.speed
+        whole = np.stack([traffic.gap.mean(-1), speed.mean(-1), speed.std(-1), speed.min(-1)], -1)
+        return np.concatenate([seen, np.minimum(whole / TOP_SPEED, 1)], -1, dtype=np.float32)
+
+    def joint_spaces(self) -> tuple[spaces.Box, spaces.Space]:
+        seen, actions = super().joint_spaces()
+        if self.team:
+            seen = box([*seen.low, 0, 0, 0, 0], [*seen.high, 1, 1, 1, 1])
+        return seen, actions
 
     def tuned_speed(self) -> float:
         return 0.9 * self._v_eq
