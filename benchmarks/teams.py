@@ -1,7 +1,7 @@
 """Train teams on mpe2, and score their last policies beside simple baselines.
 
 python benchmarks/teams.py spread --forms independent shared shared-maddpg --seeds 201 202 203
-python benchmarks/teams.py speaker --forms maddpg --seeds 201 202 203
+python benchmarks/teams.py speaker --forms maddpg --seeds 301 302 303
 python benchmarks/teams.py spread           # only print the table of the saved results
 """
 
@@ -22,7 +22,6 @@ TASKS = {
     "spread": "pettingzoo:mpe2.simple_spread_v4",
     "speaker": "pettingzoo:mpe2.simple_speaker_listener_v4",
 }
-STEPS = {"spread": "32000", "speaker": "16000"}
 FORMS = {
     "independent": [],
     "shared": ["--shared"],
@@ -30,9 +29,14 @@ FORMS = {
     "shared-maddpg": ["--shared", "--maddpg"],
 }
 FLAGS = """--alg SAC --initial_exploration_steps 4000 --num_envs 16
-    --nb_rollout_steps 16 --nb_train_steps 2 --model_params:layers 64 64 --critic_layer_norm
-    --batch_size 256 --actor_lr 1e-3 --critic_lr 1e-3 --final_lr_scale 0.1 --gamma 0.9 --tau 0.02
-    --n_step 3 --actor_value mean --initial_temperature 0.05 --normalize_observations"""
+    --nb_rollout_steps 16 --model_params:layers 64 64 --critic_layer_norm
+    --final_lr_scale 0.1 --gamma 0.9 --actor_value mean --normalize_observations"""
+OWN_FLAGS = {
+    "spread": """--total_steps 32000 --nb_train_steps 2 --batch_size 256 --actor_lr 1e-3
+        --critic_lr 1e-3 --tau 0.02 --n_step 3 --initial_temperature 0.05""",
+    "speaker": """--total_steps 28000 --nb_train_steps 3 --batch_size 128 --actor_lr 2e-3
+        --critic_lr 2e-3 --tau 0.05 --initial_temperature 0.02""",
+}
 
 Act = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -71,7 +75,7 @@ def measure(task: str, form: str, seed: int) -> dict[str, Any]:
         "--seed",
         str(seed),
     ]
-    with trained([*words, "--total_steps", STEPS[task], *FLAGS.split()]) as (run, result):
+    with trained([*words, *FLAGS.split(), *OWN_FLAGS[task].split()]) as (run, result):
         env, act = make(TASKS[task]), load_policy(run).act
     result |= {"form": form, "seed": seed, "return": score(env, act)}
     if task == "speaker":

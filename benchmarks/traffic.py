@@ -1,6 +1,6 @@
 """Train on the traffic tasks as a user would, and score each last policy on SUMO.
 
-python benchmarks/traffic.py ring --seeds 101 102 103
+python benchmarks/traffic.py ring --seeds 201 202 203
 python benchmarks/traffic.py ring           # only print the table of the saved results
 """
 
@@ -33,9 +33,14 @@ class Case(NamedTuple):
     horizon: int | None = None
 
 
+FLOW = ["speed", "outflow", "collisions"]
+SMALL = """--model_params:layers 64 64 --critic_layer_norm --normalize_observations --tau 0.02
+    --critic_lr 1e-3 --final_lr_scale 0.1 --n_step 3 --initial_exploration_steps 1500"""
+MERGE = "--action_repeat 2 --nb_rollout_steps 6 --total_steps 36000 --gamma 0.97 --noise 0.2"
 CASES = {
     "ring": Case(
-        """run/run_fcnet.py ring_small-fast --env_kwargs '{"lengths": [220, 300]}'""",
+        "run/run_multi_fcnet.py multiagent-ring_small-fast --maddpg "
+        """--env_kwargs '{"lengths": [220, 310]}'""",
         ["human", "follower_stopper", "pi"],
         ["v_eq_frac_settled", "speed", "collisions"],
         episodes=2,
@@ -43,7 +48,7 @@ CASES = {
     ),
     "ring-team": Case(
         "run/run_multi_fcnet.py multiagent-ring_small-fast --shared --maddpg "
-        """--env_kwargs '{"automated": 3, "lengths": [220, 300]}'""",
+        """--env_kwargs '{"automated": 3, "lengths": [220, 310]}'""",
         ["human"],
         ["v_eq_frac_settled", "speed", "collisions"],
         episodes=1,
@@ -54,6 +59,29 @@ CASES = {
         ["fixed", "random"],
         ["waiting_time", "speed", "outflow"],
         episodes=2,
+    ),
+    "eight": Case(
+        f"run/run_multi_fcnet.py multiagent-figureeight1 --shared --maddpg {SMALL} "
+        "--action_repeat 10 --nb_rollout_steps 30 --total_steps 90000 --gamma 0.97 --noise 0.15",
+        ["human"],
+        FLOW,
+        episodes=3,
+    ),
+    "merge": Case(
+        f"run/run_fcnet.py flow:singleagent_merge {SMALL} {MERGE}", ["human"], FLOW, episodes=8
+    ),
+    "merge-team": Case(
+        f"run/run_multi_fcnet.py flow:multiagent_merge --shared --maddpg {SMALL} {MERGE}",
+        ["human"],
+        FLOW,
+        episodes=8,
+    ),
+    "highway": Case(
+        f"run/run_hrl.py highway-v1 {SMALL} --total_steps 45000 --nb_rollout_steps 6 --use_huber "
+        """--meta_update_freq 3 --env_kwargs '{"inflow": 2215, "end_speed": 6}'""",
+        ["human", "follower_stopper"],
+        FLOW,
+        episodes=1,
     ),
 }
 

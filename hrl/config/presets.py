@@ -84,19 +84,18 @@ _SMALL = {
     "tau": 0.02,
     "actor_value": "mean",
 }
-# A driver cannot see the ring's length, and one-step targets would take speed for a sign of a long
-# ring. Returns over 20 s do not.
+# For --maddpg: a critic that sees only what a driver sees takes speed for a sign of a long ring.
 _RING = _SMALL | {
     "total_steps": 2_304_000,
-    "initial_exploration_steps": 128_000,
+    "initial_exploration_steps": 0,  # uniform actions cost far more than any policy's
     "buffer_size": 2_500_000,
-    "num_envs": 256,
-    "nb_rollout_steps": 512,
-    "log_interval": 384_000,
+    "num_envs": 128,
+    "nb_rollout_steps": 256,
+    "log_interval": 192_000,
     "save_interval": 1_152_000,
     "eval_interval": 1_152_000,
     "action_repeat": 20,
-    "n_step": 10,
+    "n_step": 3,
     "gamma": 0.98,
     "reward_scale": 0.1,
     "target_policy_noise": 0.02,
@@ -113,7 +112,6 @@ _SIGNALS = _SMALL | {
 
 # (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
 _ROADS: dict[tuple[str, str, str], dict[str, Any]] = {
-    ("ring_small-fast", "fcnet", "TD3"): _RING,
     ("multiagent-ring_small-fast", "multi-fcnet", "TD3"): _RING,
     ("sumo-rl:2x2grid", "multi-fcnet", "SAC"): _SIGNALS,
 }
