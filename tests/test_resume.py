@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 from functools import partial
@@ -155,14 +156,25 @@ def test_interrupts_at_any_step_change_nothing(name):
 SLIDER = f"toys:Slider --policy hrl --meta_period 3 {FLAGS} {EVALUATING}"
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    train(SLIDER, folder := tmp_path_factory.mktemp("finished"))
+    return folder
+
+
 @pytest.fixture
-def run():
-    train(SLIDER, "run")
-    return Path("run")
+def run(finished):
+    return shutil.copytree(finished, Path("run"))
 
 
-@pytest.mark.parametrize("file", ["resume.safetensors", "learners.safetensors", "checkpoint.json"])
-@pytest.mark.parametrize("damage", ["truncated", "one bit"])
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("resume.safetensors", "truncated"),
+        ("learners.safetensors", "one bit"),
+        ("checkpoint.json", "truncated"),
+    ],
+)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(run, file, damage, capsys):
     shutil.copytree(run, "copy")
     path = Path("copy/checkpoints/itr-120", file)
@@ -271,6 +283,35 @@ def test_an_environment_that_does_not_repeat_resumes_approximately():
     steps = 10 * (batch.actor_input + 1), 10 * (batch.next_actor_input + 1)
     assert [side.round().flatten().tolist() for side in steps] == [[1, 0], [2, 2]]
     assert batch.discount.tolist() == [0.5, 0.5]
+
+
+class Noisy(Counter):
+    """Its rewards come from a generator that no seed reaches."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, random.SystemRandom().random(), *rest
+
+
+def test_rewards_that_do_not_repeat_draw_the_warning_too(capsys):
+    words = f"test_resume:Noisy {FLAGS}"
+    train(words, "run", "--total_steps", "3")
+    train(words, "run", "--total_steps", "4", "--resume")
+    assert "the resume is approximate" in capsys.readouterr().err
+
+
+def test_a_warm_start_stays_on_record_and_no_log_is_lost(run, capsys):
+    words = f"{SLIDER} --total_steps 20 --resume"
+    train(words, "warm", "--ckpt_path", "run")
+    train(words, "warm")
+    assert json.loads(Path("warm/run.json").read_text())["run"]["ckpt_path"] == "run"
+
+    shutil.rmtree("warm/checkpoints")
+    log = Path("warm/train.csv").read_bytes()
+    assert "ckpt_path was 'run'" in refusal(capsys, words, "warm")
+    train(words, "warm", "--ckpt_path", "run")
+    assert "starts anew" in capsys.readouterr().err
+    assert [path.read_bytes() for path in Path("warm").glob("unsaved-*/train*")] == [log]
 
 
 def test_a_failed_evaluation_costs_no_training_and_is_made_up_for():

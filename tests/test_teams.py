@@ -151,6 +151,12 @@ def test_logs_give_the_mean_the_teams_and_each_agents_return():
     assert 21 < row["agents/a1/level_0/reward"] < 22
 
 
+def test_an_agent_may_be_away_for_longer_than_replay_reaches():
+    algorithm = team(partial(Shifts, [(0, 10), (0, 99)], 99), buffer_size=20)
+    algorithm.learn(60, "run", 0, 20, initial_exploration_steps=0)
+    assert [row["agents/a0/level_0/q"] == "nan" for row in rows_of("run/train.csv")] == [0, 0, 1]
+
+
 def test_the_scripts_train_on_mpe_and_on_a_single_agent_environment():
     flags = [*QUICK, "--verbose", "0", "--maddpg", "--alg", "SAC"]
     flat = parse_options("", "", [SPREAD, *flags, "--shared", "--log_dir", "flat"], multiagent=True)

@@ -5,6 +5,7 @@ A second libsumo simulation in one process would silently replace the first.
 
 import os
 import pickle  # noqa: TID251 (only over the pipes to our own children)
+import signal
 import subprocess
 import sys
 import threading
@@ -153,6 +154,8 @@ def serve(parent: int) -> None:
     os.dup2(2, 1)  # whatever SUMO prints must not end up among the answers
     if os.name == "posix":  # elsewhere a launcher may stand between us and the parent
         threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    # A scheduler signals every process of a job, and the parent needs us to finish its step.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     host = _Local()
     with suppress(EOFError, OSError):
         while True:

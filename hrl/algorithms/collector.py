@@ -37,7 +37,7 @@ class Collector:
     def step(self, uniform: bool = False) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
         """As `Rollout.step`, and then begin new episodes in place of those that ended."""
         step, extras, ended = self.rollout.step(Exploration(self._noise, uniform))
-        self._journal.stepped(self.rollout.actions)
+        self._journal.stepped(self.rollout.actions, step.reward)
         self.rollout.reset(ended)
         self.steps += self._envs.count
         return step, extras, ended

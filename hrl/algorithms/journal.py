@@ -19,17 +19,19 @@ class Journal:
     def __init__(self, envs: Environments) -> None:
         self.envs = envs
         self._seeds, self._starts = [0] * envs.count, [0] * envs.count
+        self._earned = np.zeros(envs.count)
         self._time = 0
         self._actions: deque[np.ndarray] = deque(maxlen=MAX_STEPS)  # since the oldest start
 
     def began(self, env: int, seed: int) -> None:
         """Note a reset."""
-        self._seeds[env], self._starts[env] = seed, self._time
+        self._seeds[env], self._starts[env], self._earned[env] = seed, self._time, 0
         for _ in range(len(self._actions) - (self._time - min(self._starts))):
             self._actions.popleft()
 
-    def stepped(self, actions: np.ndarray) -> None:
-        """Note the actions of all streams."""
+    def stepped(self, actions: np.ndarray, rewards: np.ndarray) -> None:
+        """Note the actions and rewards of all streams."""
+        self._earned += rewards.reshape(self.envs.count, -1).sum(1)
         self._actions.append(actions.copy())
         self._time += 1
 
@@ -53,12 +55,17 @@ class Journal:
                     self.began(env, seeds[env])
                 self.envs.reset(starting, seeds.__getitem__)
             if left:
-                self.stepped(chosen := actions[-left].numpy())
-                if self.envs.step(chosen).episodes:
+                try:
+                    outcome = self.envs.step(chosen := actions[-left].numpy())
+                except Exception:  # such as an action that is no longer allowed
                     return False
+                if outcome.episodes:
+                    return False
+                self.stepped(chosen, outcome.reward)
         shown = self._shown().items()
         return all(np.array_equal(now, snapshot["shown"][name].numpy()) for name, now in shown)
 
     def _shown(self) -> dict[str, np.ndarray]:
         envs = self.envs
-        return {"observation": envs.observation, "present": envs.present, "state": envs.state}
+        seen = {"observation": envs.observation, "present": envs.present, "state": envs.state}
+        return seen | {"earned": self._earned}

@@ -42,6 +42,7 @@ class Monitor:
         self._epoch_began = 0  # the step at which it did
         self._seconds = 0.0  # spent before this call of `watching`
         self._owes_evaluation = False
+        self._saved_at: int | None = None
 
     @property
     def steps(self) -> int:
@@ -100,7 +101,8 @@ class Monitor:
             finally:
                 self._seconds = time.perf_counter() - self._started
             if self.directory and self._interrupts.pending and not self._is_last:
-                self._save_run(self.directory)
+                if self._saved_at != self.steps:
+                    self._save_run(self.directory)
                 if self._loop.verbose:
                     flags = f"--log_dir {shlex.quote(str(self.directory.path))} --resume"
                     say(f"Saved at step {self.steps:,}. To go on, repeat the command with {flags}")
@@ -142,12 +144,16 @@ class Monitor:
         return checkpoint
 
     def _save_run(self, directory: RunDirectory) -> None:
+        owed = self.steps if self._owes_evaluation else -1
         own = {
             "history": self._history.snapshot(),
             "epoch_began": self._epoch_began,
             "seconds": time.perf_counter() - self._started,
             "owes_evaluation": self._owes_evaluation,
-            "logs": directory.logs(),
+            "logs": {  # without the first rows of an evaluation that will be made again
+                name: [row for row in rows if row.get("total_step") != owed]
+                for name, rows in directory.logs().items()
+            },
         }
         description, tensors = self._checkpoint()
         whole = Checkpoint(
@@ -164,6 +170,7 @@ class Monitor:
         finally:  # a failing evaluation costs no training
             if self.directory and (save or self._stopped or self._owes_evaluation):
                 self._save_run(self.directory)
+                self._saved_at = self.steps
 
     def _log(self) -> None:
         figures = self._policy.report()

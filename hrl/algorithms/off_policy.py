@@ -19,7 +19,13 @@ from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
 from hrl.policies.trainable import Trainable
-from hrl.storage.checkpoints import RESUME, Checkpoint, damage_reported, read_checkpoint
+from hrl.storage.checkpoints import (
+    RESUME,
+    Checkpoint,
+    checkpoints_in,
+    damage_reported,
+    read_checkpoint,
+)
 from hrl.storage.record import Record
 from hrl.storage.run_directory import NewRunIn
 from hrl.storage.snapshots import Snapshot, unpack
@@ -158,17 +164,16 @@ class OffPolicyRLAlgorithm:
         hardware.keep_freed_memory()
         with hardware.threads(self._loop.threads), self._monitor.writing_to(log_dir, resume):
             directory, checkpoint = self._monitor.directory, None
-            if resume and directory and directory.found:
-                run = replace(run, seed=directory.found.settings["seed"]) if seed is None else run
-                now = Record.of(self._record(run) | {"date/time": directory.started})
-                resuming.check_settings(directory.found, now, directory.path)
+            found = directory.found if directory and resume else None
+            if directory and found:
+                run = self._as_recorded(run, found, directory.path, keep_seed=seed is None)
                 checkpoint = resuming.newest_whole_checkpoint(directory.path)
-                if checkpoint is None:
-                    directory.rewind({}, 0)
             if checkpoint is None and ckpt_path is not None:
                 self.load(ckpt_path)
             if not self._run:
                 self._start(run, checkpoint)
+            if directory and found and checkpoint is None:
+                directory.start_over()
             del checkpoint  # a second copy of replay
             self._run = run
             self._announce(run, resumed=resume and self._collector.steps > 0)
@@ -192,6 +197,16 @@ class OffPolicyRLAlgorithm:
         """Close the environments."""
         for envs in (self._envs, *(evaluation.envs for evaluation in self._evaluations)):
             envs.close()
+
+    def _as_recorded(self, run: RunConfig, found: Record, path: Path, keep_seed: bool) -> RunConfig:
+        """`run` as the continuation of the one that was `found`. Raises if it is another."""
+        if keep_seed:
+            run = replace(run, seed=found.settings["seed"])
+        if checkpoints_in(path):  # so a warm start is over, and need not be named again
+            run = replace(run, ckpt_path=found.settings["ckpt_path"])
+        now = Record.of(self._record(run) | {"date/time": found.started})
+        resuming.check_settings(found, now, path)
+        return run
 
     def _start(self, run: RunConfig, checkpoint: Checkpoint | None) -> None:
         """Seed everything and begin the first episodes, or take up where a checkpoint left off."""

@@ -4,20 +4,22 @@ import warnings
 from pathlib import Path
 
 from hrl.errors import UserError
+from hrl.policies.trainable import settings_of
 from hrl.storage.checkpoints import (
     RESUME,
     Checkpoint,
     Damaged,
     checkpoints_in,
+    damage_reported,
     read_checkpoint,
     set_aside,
 )
 from hrl.storage.record import Record
 
-# These change no number. A warm start is over once there is a checkpoint.
+# These change no number.
 _FREE = (
     *("verbose", "render", "render_eval", "env_processes", "ray"),
-    *("save_interval", "save_replay_buffer", "ckpt_path", "total_steps"),
+    *("save_interval", "save_replay_buffer", "total_steps"),
 )
 _HARDWARE = ("device", "threads")
 
@@ -56,6 +58,8 @@ def newest_whole_checkpoint(run: Path) -> Checkpoint | None:
     for folder in reversed(checkpoints_in(run)):
         try:
             checkpoint = read_checkpoint(folder, ["controller", "learners", RESUME])
+            with damage_reported(folder):
+                settings_of(checkpoint)
         except Damaged as damage:
             damaged[folder] = damage
             continue

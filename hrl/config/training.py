@@ -13,7 +13,7 @@ class CommandConfig(Config):
 
     alg: str = setting("TD3", "TD3 or SAC, in any letter case", core=True)
     preset: str | None = setting(
-        None, "fast, or none for the plain defaults; unset, the built-in mazes take fast"
+        None, "fast, or none for the plain defaults; unset, a task that has fast takes it"
     )
     evaluate: bool = setting(False, "evaluate the policy as it trains", core=True)
     n_training: int = setting(1, "runs to make, each with the next seed", AT_LEAST_ONE, core=True)

@@ -103,14 +103,14 @@ class Policy(Trainable):
     def update(self, progress: float) -> None:
         """Update the worker, and on every `meta_update_freq`th call the levels above it.
 
-        A level waits until it has stored a batch of decisions.
+        A level waits until it has stored a batch of decisions, and while replay holds none.
         """
         self._rounds += 1
         worker = len(self.learners) - 1
         top = 0 if self._rounds % self.loop.meta_update_freq == 0 else worker
         for level in range(worker, top - 1, -1):
-            learner = self.learners[level]
-            if self.replay.decisions[level].closed >= learner.config.batch_size:
+            learner, decisions = self.learners[level], self.replay.decisions[level]
+            if decisions.closed >= learner.config.batch_size and len(decisions):
                 learner.anneal(progress)
                 self._means[level].add(self._update_level(level))
 

@@ -58,6 +58,8 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, replace: bool = False
             draft.rename(folder)
             sync(folder.parent)
         finally:
+            if replaced.exists() and not folder.exists():
+                replaced.rename(folder)
             for leftover in (draft, replaced):
                 shutil.rmtree(leftover, ignore_errors=True)
 

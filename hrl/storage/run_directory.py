@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -113,6 +115,17 @@ class RunDirectory:
     def logs(self) -> Logs:
         """The rows so far."""
         return {name: table.rows for name, table in self._tables.items()}
+
+    def start_over(self) -> None:
+        """Begin again, for want of a checkpoint. The logs so far move to a folder of their own."""
+        if files := [file for file in self.path.glob("*.csv") if _LOG.fullmatch(file.stem)]:
+            with writing(self.path):
+                folder = Path(tempfile.mkdtemp(prefix="unsaved-", dir=self.path))
+                for file in files:
+                    file.rename(folder / f"{file.name}.old")
+            message = f"{self.path} has no checkpoint, so it starts anew; its logs are in {folder}"
+            warnings.warn(message, stacklevel=2)
+        self.rewind({}, 0)
 
     def rewind(self, logs: Logs, step: int) -> None:
         """Go back to the `logs` of a checkpoint at `step`. What came later will come again."""
