@@ -31,8 +31,8 @@ FORMS = [
     )
     for name, shared, maddpg, hierarchical in product(FLAT_TEAM, *[(False, True)] * 3)
 ]
-BRISK = {"layers": [32, 32], "batch_size": 64, "actor_lr": 3e-3, "critic_lr": 1e-2}
-BRISK |= {"final_lr_scale": 0.1}
+BRISK = {"layers": [64, 64], "batch_size": 64, "actor_lr": 3e-3, "critic_lr": 3e-3}
+BRISK |= {"final_lr_scale": 0.1, "maddpg": True}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -91,10 +91,10 @@ def test_maddpg_finds_the_optimum_of_a_two_agent_game(name, shared):
         return [chosen["a0"][0], chosen["a1"][0]]
 
     cool = {"initial_temperature": 0.05} if name == "SAC" else {"noise": 0.3}
-    settings = BRISK | cool | {"shared": shared, "maddpg": True, "normalize_observations": True}
+    settings = BRISK | cool | {"shared": shared, "normalize_observations": shared}
     algorithm = team(Split, name, **settings)
     assert actions("before") != pytest.approx([0.6, -0.4], abs=0.3)
-    algorithm.learn(250 if name == "SAC" else 500, seed=0, initial_exploration_steps=400)
+    algorithm.learn(250 if name == "SAC" else 400, seed=0, initial_exploration_steps=400)
     assert actions("after") == pytest.approx([0.6, -0.4], abs=0.12)
 
 
