@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: train test lint setup
+.PHONY: train test test-slow lint setup
 
 train: $(READY)  ## the main job; add flags with ARGS="--seed 2"
 	$(BIN)/python run/run_hrl.py AntMaze --alg SAC $(ARGS)
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-slow: $(READY)  ## the longer learning tests
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -77,7 +77,7 @@ CASES = {
         episodes=8,
     ),
     "highway": Case(
-        f"run/run_hrl.py highway-v1 {SMALL} --total_steps 45000 --nb_rollout_steps 6 --use_huber "
+        f"run/run_hrl.py highway-v1 {SMALL} --total_steps 24000 --nb_rollout_steps 4 --use_huber "
         """--meta_update_freq 3 --env_kwargs '{"inflow": 2215, "end_speed": 6}'""",
         ["human", "follower_stopper"],
         FLOW,

@@ -22,6 +22,7 @@ def test_the_results_page_lists_every_committed_seed(env):
     assert table in (ROOT / "docs/results.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_example_learns():
     # A puck that is left alone ends about 4 from its target.
     assert runpy.run_path(str(ROOT / "examples/own_goal_env.py"))["main"]() < 0.7

@@ -1,5 +1,7 @@
 """Each learner solves a small task that it fails before training."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from toys import FLAT, HIERARCHY, Match, Slider
@@ -37,19 +39,24 @@ def test_flat_policies_match_with_lopsided_float64_actions(name):
     assert after > -0.3
 
 
-@pytest.mark.parametrize("name", HIERARCHY)
+METHODS = {
+    "plain": {},
+    "hiro": {"relative_goals": True, "off_policy_corrections": True},
+    "hindsight": {"hindsight": True},
+    "three-levels": {"num_levels": 3, "meta_period": 2, "hindsight": True},
+}
+ALWAYS = [("TD3", "hiro"), ("TD3", "hindsight")]  # SAC's turn comes with the preset, below
+
+
 @pytest.mark.parametrize(
-    "method",
+    ("name", "method"),
     [
-        {},
-        {"relative_goals": True, "off_policy_corrections": True},
-        {"hindsight": True},
-        {"num_levels": 3, "meta_period": 2, "hindsight": True},
+        case if case in ALWAYS else pytest.param(*case, marks=pytest.mark.slow)
+        for case in product(HIERARCHY, METHODS)
     ],
-    ids=["plain", "hiro", "hindsight", "three-levels"],
 )
 def test_hierarchies_bring_a_point_to_its_goal(name, method):
-    method = method | ({"initial_temperature": 0.1} if name == "SAC" else {})
+    method = METHODS[method] | ({"initial_temperature": 0.1} if name == "SAC" else {})
     algorithm = OffPolicyRLAlgorithm(
         HIERARCHY[name],
         "Point2DEnv",
@@ -64,7 +71,7 @@ def test_hierarchies_bring_a_point_to_its_goal(name, method):
     assert after > -0.6  # the success radius
 
 
-@pytest.mark.parametrize("name", HIERARCHY)
+@pytest.mark.parametrize("name", ["SAC", pytest.param("TD3", marks=pytest.mark.slow)])
 def test_the_fast_preset_learns_a_users_goal_environment(name):
     words = "x --preset fast --verbose 0 --batch_size 64 --model_params:layers 32 32"
     words += " --meta_period 3 --n_step 1 --gamma 0.5"  # for episodes of 12 steps
