@@ -1,7 +1,7 @@
 """Train teams on mpe2, and score their last policies beside simple baselines.
 
 python benchmarks/teams.py spread --forms independent shared shared-maddpg --seeds 201 202 203
-python benchmarks/teams.py speaker --forms maddpg --seeds 301 302 303
+python benchmarks/teams.py speaker --forms maddpg --seeds 301
 python benchmarks/teams.py spread           # only print the table of the saved results
 """
 

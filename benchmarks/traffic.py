@@ -36,7 +36,6 @@ class Case(NamedTuple):
 FLOW = ["speed", "outflow", "collisions"]
 SMALL = """--model_params:layers 64 64 --critic_layer_norm --normalize_observations --tau 0.02
     --critic_lr 1e-3 --final_lr_scale 0.1 --n_step 3 --initial_exploration_steps 1500"""
-MERGE = "--action_repeat 2 --nb_rollout_steps 6 --total_steps 36000 --gamma 0.97 --noise 0.2"
 CASES = {
     "ring": Case(
         "run/run_multi_fcnet.py multiagent-ring_small-fast --maddpg "
@@ -67,11 +66,9 @@ CASES = {
         FLOW,
         episodes=3,
     ),
-    "merge": Case(
-        f"run/run_fcnet.py flow:singleagent_merge {SMALL} {MERGE}", ["human"], FLOW, episodes=8
-    ),
     "merge-team": Case(
-        f"run/run_multi_fcnet.py flow:multiagent_merge --shared --maddpg {SMALL} {MERGE}",
+        f"run/run_multi_fcnet.py flow:multiagent_merge --shared --maddpg {SMALL} "
+        "--action_repeat 2 --nb_rollout_steps 6 --total_steps 36000 --gamma 0.97 --noise 0.2",
         ["human"],
         FLOW,
         episodes=8,

@@ -22,6 +22,14 @@ def test_the_results_page_lists_every_committed_seed(env):
     assert table in (ROOT / "docs/results.md").read_text()
 
 
+def test_the_results_page_lists_every_team_and_road():
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    for script, folder in (("teams", "mpe"), ("traffic", "traffic")):
+        table = runpy.run_path(str(ROOT / f"benchmarks/{script}.py"))["table"]
+        for case in (ROOT / "benchmarks/results" / folder).iterdir():
+            assert table(case.name) in (ROOT / "docs/results.md").read_text()
+
+
 @pytest.mark.slow
 def test_the_example_learns():
     # A puck that is left alone ends about 4 from its target.
