@@ -127,14 +127,13 @@ def checkpoints_in(path: Path) -> list[Path]:
 
 def find_checkpoint(path: Path) -> Path:
     """`path` if it is a checkpoint, and otherwise the latest one of the run at `path`."""
-    found = [] if (path / INDEX).is_file() else checkpoints_in(path)
-    if found:
+    if (path / INDEX).is_file():
+        return path
+    if found := checkpoints_in(path):
         return found[-1]
-    if not (path / INDEX).is_file() and not (path.name.startswith("itr-") and path.is_dir()):
-        raise UserError(
-            f"there is no checkpoint at {path}; give a run, or its checkpoints/itr-<steps>"
-        )
-    return path
+    if path.name.startswith("itr-") and path.is_dir():  # reading it will say what it lacks
+        return path
+    raise UserError(f"there is no checkpoint at {path}; give a run, or its checkpoints/itr-<steps>")
 
 
 def trim(run: Path) -> None:
