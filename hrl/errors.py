@@ -1,5 +1,6 @@
 """Mistakes that the user can mend, and how they are worded."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -11,6 +12,11 @@ class UserError(ValueError):
 def printable(text: object) -> str:
     """`text` on one line, with newlines and terminal control codes spelled out."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def warn(text: object) -> None:
+    """Print a warning on one line."""
+    print(f"warning: {printable(text)}", file=sys.stderr)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """What a run shows while it trains: a progress bar on a terminal, and plain lines elsewhere."""
 
 import math
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -22,11 +21,6 @@ def say(text: str) -> None:
         printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
     )
     print(encodable, flush=True)
-
-
-def warn(text: str) -> None:
-    """Print a warning on one line."""
-    print(f"warning: {printable(text)}", file=sys.stderr)
 
 
 class Display:

@@ -10,7 +10,7 @@ from typing import Any
 
 import hrl
 from hrl.cli.parser import Parser
-from hrl.errors import UserError, printable
+from hrl.errors import UserError, printable, warn
 
 # name: (help, module). A module has `command(words, prog)`, and is imported only when chosen.
 COMMANDS = {
@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {printable(message)}", file=sys.stderr)
+    warn(message)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.algorithms import records
-from hrl.algorithms.display import warn
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.sweep_settings import flags, parsed
 from hrl.cli.train import algorithm_named, policy_class
@@ -16,7 +15,7 @@ from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import PolicySettings
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.envs import registry
-from hrl.errors import UserError
+from hrl.errors import UserError, warn
 from hrl.experiments import trust
 from hrl.experiments.sweeps.grid import Cell, Grid
 from hrl.experiments.sweeps.trials import Trial, blamed_on

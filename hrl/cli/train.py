@@ -1,6 +1,5 @@
 """The training command, which the scripts in `run/` and `hrl train` share."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
@@ -17,7 +16,7 @@ from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import policy_configs
 from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
-from hrl.errors import UserError
+from hrl.errors import UserError, warn
 from hrl.experiments.training import run_exp
 from hrl.storage.files import path_component, writing
 from hrl.storage.run_directory import NewRunIn, refuse_occupied
@@ -178,4 +177,4 @@ def _warn_of_idle_flags(args: Namespace, typed: set[str], algorithm: str, kind: 
     ):
         reasons |= {name: reason for name in names if idle and name in typed}
     for name in sorted(reasons):
-        print(f"warning: --{name} has no effect {reasons[name]}", file=sys.stderr)
+        warn(f"--{name} has no effect {reasons[name]}")

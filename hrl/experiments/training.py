@@ -1,7 +1,6 @@
 """One training run, from building the algorithm to telling the user where the results are."""
 
 import shlex
-import sys
 from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.config.training import RunConfig
-from hrl.errors import printable
+from hrl.errors import warn
 
 if TYPE_CHECKING:
     from hrl.algorithms.monitor import Callback
@@ -82,4 +81,4 @@ def _draw_learning_curve(path: Path) -> None:
 
         save_learning_curve(path)
     except Exception as error:  # no picture is worth a finished run, or the seeds after it
-        print(f"warning: the learning curve was not drawn: {printable(error)}", file=sys.stderr)
+        warn(f"the learning curve was not drawn: {error}")

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from hrl.algorithms.display import warn
 from hrl.algorithms.environments import label_of
 from hrl.config.training import RunConfig
 from hrl.envs import registry
-from hrl.errors import UserError
+from hrl.errors import UserError, warn
 from hrl.experiments import trust
 from hrl.storage.record import Record
 
