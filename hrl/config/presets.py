@@ -86,14 +86,14 @@ _SMALL = {
 }
 # For --maddpg: a critic that sees only what a driver sees takes speed for a sign of a long ring.
 _RING = _SMALL | {
-    "total_steps": 2_304_000,
+    "total_steps": 5_760_000,
     "initial_exploration_steps": 0,  # uniform actions cost far more than any policy's
-    "buffer_size": 2_500_000,
+    "buffer_size": 6_000_000,
     "num_envs": 128,
     "nb_rollout_steps": 256,
     "log_interval": 192_000,
-    "save_interval": 1_152_000,
-    "eval_interval": 1_152_000,
+    "save_interval": 1_920_000,
+    "eval_interval": 2_880_000,
     "action_repeat": 20,
     "n_step": 3,
     "gamma": 0.98,
