@@ -9,10 +9,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator
 
+from hrl.envs import options
 from hrl.envs.legacy import as_gymnasium
-from hrl.envs.mazes.layout import EVALUATION_GOALS
+from hrl.envs.mazes.grids import names_a_file
 from hrl.envs.teams.protocol import is_team
 from hrl.envs.traffic import names as traffic
 from hrl.envs.traffic.base_env import BaseEnv
@@ -47,7 +48,7 @@ def register(
 
 
 def is_built_in(name: str) -> bool:
-    """Whether `name` is one of ours. Their options are checked, and name no file or module."""
+    """Whether `name` is one of ours."""
     ours = name in _REGISTRY and isinstance(_REGISTRY[name].source, str)
     return ours or bool(traffic.factory(name))
 
@@ -63,6 +64,11 @@ def reaches_outside(name: str) -> bool:
     return ":" in name and name not in _REGISTRY and name not in traffic.NAMES
 
 
+def option_is_harmless(name: str, key: str, value: Any) -> bool:
+    """Whether an option of `name` is one that we check, and that names no file or module."""
+    return is_built_in(name) and not (key == "maze" and names_a_file(value))
+
+
 def make(name: str, /, **env_kwargs: Any) -> Any:
     """Build the Gymnasium or PettingZoo environment that `name` stands for on the command line."""
     return build(name, None, env_kwargs)
@@ -75,6 +81,10 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
         return road(**{**env_kwargs, **({} if horizon is None else {"horizon": horizon})})
     source = _resolve(name) if isinstance(name, str) else name
     if isinstance(source, str):
+        if source in _IDS.values() and "horizon" in env_kwargs:
+            env_kwargs = dict(env_kwargs)
+            own = _checked_horizon(env_kwargs.pop("horizon"))
+            horizon = horizon or own
         limit = {} if horizon is None else {"max_episode_steps": horizon}
         # We check what environments return ourselves, with messages that name the fix.
         source, horizon = partial(gymnasium.make, source, disable_env_checker=True, **limit), None
@@ -101,6 +111,12 @@ def build(name: str | Factory, horizon: int | None, env_kwargs: Mapping[str, Any
     return adapted(env, horizon)
 
 
+def _checked_horizon(value: Any) -> int | None:
+    if value is not None and options.number("horizon", value, 1, 1e9) % 1:
+        raise UserError(f"horizon is {value}; use a whole number of steps")
+    return value and int(value)
+
+
 def adapted(env: Any, horizon: int | None) -> Any:
     """`env` as a Gymnasium environment or, if it has several agents, a PettingZoo parallel one."""
     if horizon is not None and isinstance(env, BaseEnv):  # a wrapper would cut off its figures
@@ -116,8 +132,13 @@ def _is_gymnasiums_own(spec: EnvSpec) -> bool:
     return str(getattr(spec.entry_point, "__module__", spec.entry_point)).startswith("gymnasium.")
 
 
-def evaluation_options(name: object) -> Sequence[Mapping[str, Any]]:
+def evaluation_options(
+    name: object, env_kwargs: Mapping[str, Any] | None = None
+) -> Sequence[Mapping[str, Any]]:
     """The further options of each evaluation environment that `name` stands for."""
+    if isinstance(name, str) and name in _BUILT_IN:
+        task = load_env_creator(str(gymnasium.spec(_IDS[name]).entry_point))
+        return task.evaluations(env_kwargs or {}) if hasattr(task, "evaluations") else ({},)
     entry = (_REGISTRY.get(name) or traffic.NAMES.get(name)) if isinstance(name, str) else None
     return entry.evaluation if entry else ({},)
 
@@ -180,19 +201,34 @@ def _import(name: str) -> ModuleType:
         ) from error
 
 
-def _register_built_in(
-    name: str, entry_point: str, description: str, horizon: int, *goals: Sequence[float]
-) -> None:
-    gymnasium.register(f"hrl/{name}-v0", f"hrl.envs.{entry_point}", max_episode_steps=horizon)
-    evaluation = [{"goal": goal} for goal in goals] or [{}]
-    _REGISTRY[name] = _Entry(f"hrl/{name}-v0", evaluation, description)
+# name -> module, horizon, description
+_BUILT_IN = {
+    "AntMaze": ("mazes.ant", 500, "an ant in a U-shaped maze, 24 x 24, or in your own"),
+    "AntMazeSmall": ("mazes.ant", 500, "an ant in the U at 12 x 12"),
+    "AntPush": ("mazes.ant", 500, "an ant that must push a block aside"),
+    "AntFall": ("mazes.ant", 500, "an ant that must bridge a chasm with a block"),
+    "AntFourRooms": ("mazes.ant", 500, "an ant in four rooms"),
+    "ImageAntMaze": ("mazes.ant", 500, "AntMaze with a picture from above"),
+    "PointMaze": ("mazes.point", 200, "a point in the maze of AntMaze, or in your own"),
+    "PointMazeSmall": ("mazes.point", 200, "a point in the U at 12 x 12"),
+    "HumanoidMaze": ("mazes.humanoid", 1000, "a humanoid at a crossing"),
+    "HumanoidMazeXY": ("mazes.humanoid", 1000, "a humanoid in the small U, with subgoals in x, y"),
+    "AntGather": ("gather", 500, "an ant that collects apples and avoids bombs"),
+    "SwimmerGather": ("gather", 800, "a swimmer of three links that does so"),
+    "SnakeGather": ("gather", 800, "a swimmer of five links that does so"),
+    "UR5": ("joint_goals", 600, "a robot arm that turns to given angles, as in HAC"),
+    "Pendulum": ("joint_goals", 1000, "a pendulum that swings up, as in HAC"),
+    "Point2DEnv": ("point2d", 200, "a point in an empty square"),
+    "Point2DImageEnv": ("point2d", 200, "Point2DEnv with a picture"),
+}
+_IDS = {name: f"hrl/{name}-v0" for name in _BUILT_IN}
 
 
-_register_built_in(
-    "AntMaze", "mazes.ant:AntMaze", "an ant in a U-shaped maze", 500, *EVALUATION_GOALS
-)
-_register_built_in(
-    "PointMaze", "mazes.point:PointMaze", "a point in the same maze", 200, *EVALUATION_GOALS
-)
-_register_built_in("Point2DEnv", "point2d:Point2DEnv", "a point in an empty square", 200)
-traffic.register_with_gymnasium()
+def _register_built_in() -> None:
+    for name, (module, horizon, description) in _BUILT_IN.items():
+        gymnasium.register(_IDS[name], f"hrl.envs.{module}:{name}", max_episode_steps=horizon)
+        _REGISTRY[name] = _Entry(_IDS[name], description=description)
+    traffic.register_with_gymnasium()
+
+
+_register_built_in()

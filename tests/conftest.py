@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -21,6 +22,15 @@ def in_temporary_directory(tmp_path, monkeypatch):
     """No test may touch the checkout, where users keep their `data/`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def renderers_as_found(monkeypatch):
+    """Undo what drawing without a display sets."""
+    for name in ("MUJOCO_GL", "SDL_VIDEODRIVER"):
+        monkeypatch.setenv(name, os.environ.get(name, ""))
+        if not os.environ[name]:
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture(autouse=True, scope="session")

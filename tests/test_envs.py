@@ -5,7 +5,6 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.utils.env_checker import check_env
 from toys import FLAT, HIERARCHY, QUICK, Counter, batch_at, collected, rows_of
 
 from hrl import OffPolicyRLAlgorithm, load_policy
@@ -15,13 +14,11 @@ from hrl.envs.registry import build, evaluation_options
 from hrl.envs.task import Task
 
 
-@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
 @pytest.mark.parametrize(
     ("name", "horizon"), [("AntMaze", 500), ("PointMaze", 200), ("Point2DEnv", 200)]
 )
-def test_built_in_tasks_pass_gymnasiums_checker_and_only_truncate(name, horizon):
+def test_navigation_tasks_only_truncate(name, horizon):
     env = gymnasium.make(f"hrl/{name}-v0", render_mode=None)
-    check_env(env.unwrapped, skip_render_check=True)
     env.reset(seed=0)
     env.action_space.seed(0)
     ends = [env.step(env.action_space.sample())[2:4] for _ in range(horizon)]

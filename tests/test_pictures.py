@@ -1,7 +1,6 @@
 """Videos and trajectories, read back pixel by pixel and number by number."""
 
 import json
-import os
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -20,16 +19,12 @@ RING = {"length": 240, "simulator": "numpy", "warm_up": 20}
 
 
 @pytest.fixture(autouse=True)
-def no_display(monkeypatch):
+def no_display():
     """Also where the tests run on a desktop."""
     from matplotlib import pyplot
 
     pyplot.switch_backend("agg")
     assert not has_display()
-    for name in ("MUJOCO_GL", "SDL_VIDEODRIVER"):  # so that what pictures set is undone
-        monkeypatch.setenv(name, os.environ.get(name, ""))
-        if not os.environ[name]:
-            monkeypatch.delenv(name)
 
 
 class Lamp(Counter):
@@ -143,11 +138,13 @@ def test_a_missing_opengl_driver_gives_the_fix(tmp_path):
     code = (
         "from hrl.envs import make; from hrl.pictures.scenes import Scene\n"
         "try: Scene.prepare(make('AntMaze'))\n"
+        "except ValueError as error: print(error)\n"
+        "try: make('ImageAntMaze')\n"
         "except ValueError as error: print(error)"
     )
     no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none"), "MUJOCO_GL": "egl"}
     result = run_python("-c", code, PYTHONPATH=str(ROOT), **no_driver)
-    assert "apt-get install libegl1" in result.stdout
+    assert result.stdout.count("apt-get install libegl1") == 2
     assert not result.stderr
 
 

@@ -1,4 +1,4 @@
-"""The walls and the goals of a maze, whatever walks it."""
+"""The cells of a maze, whatever walks it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,50 +6,78 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-SUCCESS_RADIUS = 5.0
-COST_PER_METRE = 0.1
-EVALUATION_GOALS = ((16, 0), (16, 16), (0, 16))
+MARKS = "#.SGPF_"
+WALL, FREE, START, GOAL, PUSH, FALL, CHASM = tuple(MARKS)
+OPEN_GROUND = FREE + START + GOAL
+Cell = tuple[int, int]  # a column and a row, counted from the start
 
 
 @dataclass(frozen=True)
 class Maze:
-    """A grid of `#` walls, `.` free cells and the start `S`, which is the origin.
+    """A grid of marks, in which the start is the origin. x grows along a row, and y down the page.
 
-    x grows along a row, and y down the page.
+    If it has a chasm, all other cells stand on platforms.
     """
 
     grid: tuple[str, ...]
     cell_size: float
 
     @cached_property
-    def _cells(self) -> dict[tuple[int, int], str]:
-        """Each cell's mark, by its column and row counted from the start."""
+    def cells(self) -> dict[Cell, str]:
+        """Each cell's mark, in the order of reading."""
         marks = {(j, i): mark for i, row in enumerate(self.grid) for j, mark in enumerate(row)}
-        column, row = next(cell for cell, mark in marks.items() if mark == "S")
+        column, row = next(cell for cell, mark in marks.items() if mark == START)
         return {(j - column, i - row): mark for (j, i), mark in marks.items()}
 
+    def centres(self, marks: str) -> np.ndarray:
+        """[K, 2] the centres of the cells that have one of these marks."""
+        found = [cell for cell, mark in self.cells.items() if mark in marks]
+        return self.cell_size * np.array(found).reshape(-1, 2)
+
+    def has(self, marks: str) -> bool:
+        """Whether a cell has one of these marks."""
+        return not set(marks).isdisjoint(self.cells.values())
+
+    @cached_property
+    def reachable(self) -> list[Cell]:
+        """The cells that no wall parts from the start, nearest first."""
+        found, seen = [(0, 0)], {(0, 0)}
+        for j, i in found:
+            for cell in ((j + 1, i), (j - 1, i), (j, i + 1), (j, i - 1)):
+                if self.cells.get(cell, WALL) != WALL and cell not in seen:
+                    found.append(cell)
+                    seen.add(cell)
+        return found
+
+    @cached_property
+    def standing_places(self) -> np.ndarray:
+        """[K, 2] the centres of the reachable cells that hold no block or chasm, nearest first."""
+        clear = [cell for cell in self.reachable if self.cells[cell] in OPEN_GROUND]
+        return self.cell_size * np.array(clear)
+
     @property
-    def walls(self) -> np.ndarray:
-        """[W, 2] the centres of the wall cells."""
-        return self.cell_size * np.array([c for c, mark in self._cells.items() if mark == "#"])
+    def wall_height(self) -> float:
+        """That of blocks and platforms too."""
+        return self.cell_size / 2
+
+    @cached_property
+    def ground_level(self) -> float:
+        """The height of what robots walk on."""
+        return self.wall_height if self.has(CHASM) else 0.0
 
     @property
     def wall_corners(self) -> np.ndarray:
         """[W, 2, 2] two corners of each wall cell, for a plan in which the outer walls are thin."""
-        corners = self.walls[:, None] + self.cell_size * np.array([[-0.5], [0.5]])
+        corners = self.centres(WALL)[:, None] + self.cell_size * np.array([[-0.5], [0.5]])
         rim = self.cell_size / 8
         return corners.clip(self.interior.low - rim, self.interior.high + rim)
 
     @property
     def interior(self) -> spaces.Box:
-        """The smallest box around the free cells."""
-        free = np.array([cell for cell, mark in self._cells.items() if mark != "#"])
-        low, high = free.min(0) - 0.5, free.max(0) + 0.5
-        return spaces.Box(self.cell_size * low, self.cell_size * high, dtype=np.float64)
+        """The smallest box around the cells that are not walls."""
+        free, half = self.centres(MARKS.replace(WALL, "")), self.cell_size / 2
+        return spaces.Box(free.min(0) - half, free.max(0) + half, dtype=np.float64)
 
-    def is_free(self, x: float, y: float) -> bool:
-        """Whether a point lies in a free cell."""
-        return self._cells.get((round(x / self.cell_size), round(y / self.cell_size)), "#") != "#"
-
-
-U_MAZE = Maze(("#####", "#S..#", "###.#", "#...#", "#####"), cell_size=8.0)
+    def mark_at(self, x: float, y: float) -> str:
+        """The mark of the cell in which a point lies."""
+        return self.cells.get((round(x / self.cell_size), round(y / self.cell_size)), WALL)

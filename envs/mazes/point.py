@@ -2,38 +2,39 @@
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import ArrayLike
 
-from hrl.envs.goal_env import NavigationEnv
-from hrl.envs.mazes.layout import COST_PER_METRE, SUCCESS_RADIUS, U_MAZE
+from hrl.envs.mazes.courses import SMALL_U
+from hrl.envs.mazes.layout import WALL
+from hrl.envs.mazes.maze_env import SUBGOAL_THRESHOLD, MazeEnv
 
 STRIDE = 0.5  # the longest step along each axis
 
 
-class PointMaze(NavigationEnv):
-    """A point that observes its position, and slides along the walls that it meets.
+class PointMaze(MazeEnv):
+    """A point that observes its position, and slides along the walls that it meets."""
 
-    Args:
-        goal: a fixed target, in place of one drawn anywhere in the maze, walls included.
-    """
+    subgoal_thresholds = (SUBGOAL_THRESHOLD, SUBGOAL_THRESHOLD)
 
-    success_radius = SUCCESS_RADIUS
-    cost_per_metre = COST_PER_METRE
-    maze = U_MAZE
-
-    def __init__(self, *, goal: ArrayLike | None = None, render_mode: None = None) -> None:
-        super().__init__(U_MAZE.interior, U_MAZE.interior, goal, render_mode)
+    def _build(self) -> spaces.Box:
         self.action_space = spaces.Box(-1.0, 1.0, (2,))
         self._x = self._y = 0.0
+        return self.maze.interior
 
     def _restart(self) -> np.ndarray:
-        self._x, self._y = self.np_random.uniform(-0.1, 0.1, 2).tolist()
-        return np.array([self._x, self._y])
+        point = self.course.draw_start(self.np_random) + self.np_random.uniform(-0.1, 0.1, 2)
+        self._x, self._y = point.tolist()
+        return point
 
     def _advance(self, action: np.ndarray) -> np.ndarray:
         dx, dy = (STRIDE * np.clip(action, -1, 1)).tolist()
-        if U_MAZE.is_free(self._x + dx, self._y):
+        if self.maze.mark_at(self._x + dx, self._y) != WALL:
             self._x += dx
-        if U_MAZE.is_free(self._x, self._y + dy):
+        if self.maze.mark_at(self._x, self._y + dy) != WALL:
             self._y += dy
         return np.array([self._x, self._y])
+
+
+class PointMazeSmall(PointMaze):
+    """The U at half the size: 12 x 12."""
+
+    course = SMALL_U

@@ -107,7 +107,7 @@ def evaluation_envs(source: Any, trained: Roster, config: LoopConfig) -> list[Ev
         return [found for item in source for found in evaluation_envs(item, trained, config)]
     episodes = max(config.nb_eval_episodes, config.nb_final_eval_episodes or 0)
     evaluations = []
-    for options in registry.evaluation_options(source):
+    for options in registry.evaluation_options(source, config.env_kwargs):
         envs = evaluation_batch(_maker(source, config, options), trained, episodes)
         evaluations.append(Evaluation(envs, label_of(options)))
     return evaluations

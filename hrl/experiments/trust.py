@@ -19,7 +19,8 @@ def check_name(name: str, how: str) -> None:
 def check_options(name: str, recorded: Mapping[str, Any], typed: Collection[str]) -> None:
     """Raise unless the `recorded` options that were not `typed` again are harmless."""
     for key, value in recorded.items():
-        if key not in typed and _holds_text(value) and not registry.is_built_in(name):
+        harmless = not _holds_text(value) or registry.option_is_harmless(name, key, value)
+        if key not in typed and not harmless:
             raise UserError(
                 f"the run's option {key!r} is {value!r}, and text may name a file or a module; "
                 "if you trust it, pass it again in --env_kwargs"

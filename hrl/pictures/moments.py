@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hrl.envs.batch import Environments
 from hrl.envs.spaces import Bounds
-from hrl.envs.task import attribute
+from hrl.envs.task import Task, attribute
 from hrl.envs.traffic.snapshot import Vehicles
 from hrl.multiagent.controllers import members_of
 from hrl.policies.controller import Acting
@@ -68,11 +68,16 @@ class Subject:
         self.has_road = hasattr(self._traffic, "time_and_lap")
         self.ground = self._ground()
 
+    def _is_planar(self, task: Task) -> bool:
+        """Whether its goal is a point in the plane, or one in a maze that also has a height."""
+        in_maze = task.context_size == 3 and hasattr(attribute(self.env, "maze"), "wall_corners")
+        return task.context_size == 2 or in_maze
+
     def _ground(self) -> Ground | None:
-        planar = [task for task in self._roster.policies if task.context_size == 2]
+        planar = list(filter(self._is_planar, self._roster.policies))
         if not planar:
             return None
-        bounds, walls = planar[0].position_bounds, np.zeros((0, 2, 2))
+        bounds, walls = planar[0].position_bounds.take((0, 1)), np.zeros((0, 2, 2))
         maze = attribute(self.env, "maze")
         if hasattr(maze, "wall_corners"):
             walls = maze.wall_corners
@@ -103,12 +108,12 @@ class Subject:
                 targets = [to_numpy(extras[f"{prefix}target_{level}"])[row] for level in levels]
                 entries, reach = space.indices.tolist(), to_numpy(space.half_range)
                 sight = Sight(name, entries, seen[entries], np.array(targets), reach)
-            if task.context_size == 2:
-                twins = (task.position_indices, attribute(self.env, "position_entries"))
+            if self._is_planar(task):
+                twins = (task.position_indices[:2], attribute(self.env, "position_entries"))
                 found = next((t for t in twins if t and set(t) <= set(sight.entries)), None)
                 sight = sight._replace(
-                    position=seen[list(task.position_indices)],
-                    goal=seen[list(task.context_indices)],
+                    position=seen[list(task.position_indices[:2])],
+                    goal=seen[list(task.context_indices[:2])],
                     plane=[sight.entries.index(entry) for entry in found] if found else None,
                 )
             yield sight

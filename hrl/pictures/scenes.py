@@ -1,15 +1,12 @@
 """The picture that an environment renders of itself."""
 
-import os
-import sys
-import warnings
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 from PIL import Image, ImageColor, ImageOps
 
+from hrl.envs.opengl import allow_for_no_display, require_opengl
 from hrl.envs.task import attribute
 from hrl.errors import UserError
 from hrl.pictures.canvas import SIDE, level_colour
@@ -33,12 +30,9 @@ class Scene:
     @staticmethod
     def prepare(env: Any) -> None:
         """Where Linux has no display, tell the usual renderers so. Raises if MuJoCo's fails."""
-        headless = not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-        if sys.platform == "linux" and headless:
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-            os.environ.setdefault("MUJOCO_GL", "egl")
+        allow_for_no_display()
         if any(attribute(env, name) is not None for name in ("mujoco_renderer", _MARKERS)):
-            _require_opengl()
+            require_opengl()
 
     @staticmethod
     def is_offered(env: Any) -> bool:
@@ -73,18 +67,3 @@ class Scene:
         half_width = min(max(round(SIDE * image.width / image.height / 2), 1), _WIDEST // 2)
         self._size = self._size or (2 * half_width, SIDE)  # encoders need even sides
         return ImageOps.pad(image, self._size, color="white")
-
-
-def _require_opengl() -> None:
-    backend = os.environ.get("MUJOCO_GL")
-    if backend not in ("egl", "osmesa"):
-        return
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            import_module(f"mujoco.{backend}").GLContext(1, 1).free()
-    except Exception as error:  # PyOpenGL fails in many ways where a library is missing
-        packages = "libegl1 libgl1-mesa-dri" if backend == "egl" else "libosmesa6"
-        raise UserError(
-            f"MuJoCo cannot draw through {backend} ({type(error).__name__}); "
-            f"on Debian or Ubuntu, run: apt-get install {packages}"
-        ) from error

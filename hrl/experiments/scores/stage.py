@@ -56,7 +56,6 @@ class Stage:
 
     def variants(self, typed: Options) -> list[Options]:
         """The options of each evaluation environment. Those that `typed` makes equal merge."""
-        merged = [
-            {**self.recorded, **own, **typed} for own in registry.evaluation_options(self.name)
-        ]
+        evaluations = registry.evaluation_options(self.name, {**self.recorded, **typed})
+        merged = [{**self.recorded, **own, **typed} for own in evaluations]
         return [options for i, options in enumerate(merged) if options not in merged[:i]]

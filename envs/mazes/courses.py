@@ -1,0 +1,209 @@
+"""A course is a maze with its goals and rules. Here are the published ones, and their options."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import product
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from hrl.envs import options
+from hrl.envs.goal_env import box
+from hrl.envs.mazes.grids import read_grid
+from hrl.envs.mazes.layout import GOAL, OPEN_GROUND, Maze
+from hrl.errors import UserError
+
+ANYWHERE = "anywhere"
+CELL_SIZES = (2, 100)  # the ant is nearly 2 wide
+MAX_GOALS = 100
+_CLEARANCE = 0.95  # between a start and anything but open ground
+_TORSO_HEIGHT = 0.5
+Point = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Course:
+    """A maze, where episodes in it start, and what they aim for.
+
+    Attributes:
+        evaluation_goals: in a maze with a chasm, goals have a height too.
+        training_goals: to draw from; with None, any point of `targets`.
+        start: with None, the centre of any cell in which a robot can stand.
+        sparse_radius: within which a step pays 0, and outside -1; with None, distance costs.
+    """
+
+    maze: Maze
+    evaluation_goals: tuple[Point, ...]
+    training_goals: tuple[Point, ...] | None = None
+    success_radius: float = 5.0
+    start: Point | None = (0.0, 0.0)
+    sparse_radius: float | None = None
+
+    @property
+    def targets(self) -> spaces.Box:
+        """The box of goals, walls included."""
+        plane, level = self.maze.interior, self.maze.ground_level
+        return box([*plane.low, 0], [*plane.high, level + 2 * _TORSO_HEIGHT]) if level else plane
+
+    @property
+    def axes(self) -> str:
+        """The names of a goal's entries."""
+        return "x, y, z" if self.maze.ground_level else "x, y"
+
+    def draw_goal(self, random: np.random.Generator) -> np.ndarray:
+        """A goal to train on."""
+        if self.training_goals is None:
+            return random.uniform(*self._target_ends)
+        return random.choice(np.array(self.training_goals, float))
+
+    def draw_start(self, random: np.random.Generator) -> Point:
+        """Where an episode begins, in the plane."""
+        return self.start or tuple(random.choice(self.maze.standing_places).tolist())
+
+    @cached_property
+    def _target_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.targets.low, self.targets.high
+
+    def resized(self, cell_size: float) -> "Course":
+        """The same course with other cells: the goals and the radius grow with them."""
+        maze, factor = replace(self.maze, cell_size=cell_size), cell_size / self.maze.cell_size
+
+        def moved(goals: tuple[Point, ...]) -> tuple[Point, ...]:
+            return _on_ground(maze, factor * np.array(goals)[:, :2])
+
+        return replace(
+            self,
+            maze=maze,
+            evaluation_goals=moved(self.evaluation_goals),
+            training_goals=self.training_goals and moved(self.training_goals),
+            success_radius=factor * self.success_radius,
+        )
+
+    def through(self, grid: tuple[str, ...]) -> "Course":
+        """The course of another grid, judged at the cells G or else at the farthest one."""
+        maze = replace(self.maze, grid=grid)
+        places = maze.centres(GOAL) if maze.has(GOAL) else maze.standing_places[-1:]
+        if len(places) > MAX_GOALS:
+            raise UserError(f"the maze has {len(places)} goals G; keep at most {MAX_GOALS}")
+        goals = _on_ground(maze, places)
+        return replace(self, maze=maze, evaluation_goals=goals, training_goals=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MazeOptions:
+    """What a user changes of a course; None leaves it as it is. docs/mazes.md explains each."""
+
+    maze: Any = None
+    cell_size: float | None = None
+    success_radius: float | None = None
+    sparse: bool = False
+    reward_radius: float | None = None
+    start: Any = None
+    evaluation_goals: Any = None
+    training_goals: Any = None
+
+    @classmethod
+    def among(cls, given: Mapping[str, Any]) -> "MazeOptions":
+        """Those of an environment's options that concern its course."""
+        return cls(
+            **{field.name: given[field.name] for field in fields(cls) if field.name in given}
+        )
+
+    def apply(self, course: Course) -> Course:
+        """`course` with these changes. Raises if they make no sense."""
+        if self.maze is not None:
+            course = course.through(read_grid(self.maze))
+        if self.cell_size is not None:
+            course = course.resized(options.number("cell_size", self.cell_size, *CELL_SIZES))
+        radius = self._radius("success_radius", course.success_radius)
+        if not options.switch("sparse", self.sparse) and self.reward_radius is not None:
+            raise UserError('reward_radius is for the sparse reward; add "sparse": true')
+        anywhere = isinstance(self.training_goals, str) and self.training_goals == ANYWHERE
+        return replace(
+            course,
+            success_radius=radius,
+            sparse_radius=self._radius("reward_radius", radius) if self.sparse else None,
+            start=self._start(course),
+            evaluation_goals=self._goals("evaluation_goals", course),
+            training_goals=None if anywhere else self._goals("training_goals", course),
+        )
+
+    def _radius(self, name: str, default: float) -> float:
+        given = getattr(self, name)
+        return default if given is None else options.number(name, given, 0.001, 1000)
+
+    def _goals(self, name: str, course: Course) -> Any:
+        given = getattr(self, name)
+        if given is None:
+            return getattr(course, name)
+        listed = isinstance(given, list | tuple | np.ndarray) and 1 <= len(given) <= MAX_GOALS
+        if not listed or np.isscalar(given[0]):
+            other = f', or "{ANYWHERE}"' * (name == "training_goals")
+            raise UserError(
+                f"{name} is {brief(given)}; list 1 to {MAX_GOALS} goals as "
+                f"[[{course.axes}], ...]{other}"
+            )
+        targets = course.targets
+        return tuple(
+            _plain(options.point(f"one of {name}", g, targets, course.axes)) for g in given
+        )
+
+    def _start(self, course: Course) -> Point | None:
+        if self.start is None:
+            return course.start
+        if isinstance(self.start, str):
+            if self.start != ANYWHERE:
+                raise UserError(f'start is {brief(self.start)}; use [x, y] or "{ANYWHERE}"')
+            return None
+        x, y = options.point("start", self.start, course.maze.interior).tolist()
+        around = product((x - _CLEARANCE, x + _CLEARANCE), (y - _CLEARANCE, y + _CLEARANCE))
+        if any(course.maze.mark_at(*corner) not in OPEN_GROUND for corner in around):
+            raise UserError(f"start is {self.start}; keep it 1 away from walls, blocks and chasms")
+        return x, y
+
+
+def _on_ground(maze: Maze, places: np.ndarray) -> tuple[Point, ...]:
+    """[K, 2] places as goals."""
+    height = [maze.ground_level + _TORSO_HEIGHT] if maze.ground_level else []
+    return tuple(_plain([*place, *height]) for place in places)
+
+
+def _plain(point: Sequence[float] | np.ndarray) -> Point:
+    """A point as it reads best in a label: (16, 0)."""
+    return tuple(int(x) if x == int(x) else float(x) for x in point)
+
+
+def _aimed_at(rows: str, cell_size: float, *goals: Point) -> Course:
+    """A course that trains on the goals by which it is judged."""
+    return Course(Maze(tuple(rows.split()), cell_size), goals, goals)
+
+
+U = Course(Maze(("#####", "#S..#", "###.#", "#...#", "#####"), 8.0), ((16, 0), (16, 16), (0, 16)))
+SMALL_U = U.resized(4.0)
+CROSS = _aimed_at("##### ##.## #S..# ##.## #####", 8.0, (16, 0), (8, 8), (8, -8))
+PUSH = _aimed_at("##### #.S## #.P.# ##.## #####", 8.0, (0, 19))
+FALL = _aimed_at("#### #S.# #.F# #__# #..# ####", 8.0, (0, 27, 4.5))
+FOUR_ROOMS = _aimed_at(
+    """
+    #############
+    #S....#.....#
+    #...........#
+    #...........#
+    #.....#.....#
+    #.....#.....#
+    ##..###.....#
+    #.....###..##
+    #.....#.....#
+    #...........#
+    #...........#
+    #.....#.....#
+    #############
+    """,
+    2.0,
+    (20, 0),
+    (0, 20),
+    (20, 20),
+)

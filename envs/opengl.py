@@ -1,0 +1,34 @@
+"""Drawing with MuJoCo on a machine that may have no display."""
+
+import os
+import sys
+import warnings
+from importlib import import_module
+
+from hrl.errors import UserError
+
+
+def allow_for_no_display() -> None:
+    """Where Linux has no display, tell the usual renderers so."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+def require_opengl() -> None:
+    """Raise, with the fix, unless MuJoCo can draw."""
+    allow_for_no_display()
+    backend = os.environ.get("MUJOCO_GL")
+    if backend in (None, "glfw"):
+        return
+    if backend not in ("egl", "osmesa"):
+        raise UserError(f"MUJOCO_GL is {backend!r}; unset it, or use egl, osmesa or glfw")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import_module(f"mujoco.{backend}").GLContext(1, 1).free()
+    except Exception as error:  # PyOpenGL fails in many ways where a library is missing
+        packages = "libegl1 libgl1-mesa-dri" if backend == "egl" else "libosmesa6"
+        raise UserError(
+            f"MuJoCo cannot draw through {backend} ({type(error).__name__}); "
+            f"on Debian or Ubuntu, run: apt-get install {packages}"
+        ) from error

@@ -1,0 +1,43 @@
+"""Checks for the options of the built-in goal and Gather tasks."""
+
+from contextlib import suppress
+from numbers import Real
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from hrl.errors import UserError
+
+
+def switch(name: str, value: Any) -> bool:
+    """`value`, if it is true or false."""
+    if not isinstance(value, bool):
+        raise UserError(f"{name} is {brief(value)}; use true or false")
+    return value
+
+
+def number(name: str, value: Any, low: float, high: float) -> float:
+    """`value`, if it is a number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high:  # type: ignore[operator]
+        raise UserError(f"{name} is {brief(value)}; use a number from {low:g} to {high:g}")
+    return float(value)
+
+
+def point(name: str, value: Any, box: spaces.Box, axes: str = "x, y") -> np.ndarray:
+    """`value` as an array, if it lies in `box`."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if box.contains(inside := np.array(value, float)):
+            return inside
+    raise UserError(f"{name} is {brief(value)}; use [{axes}] from {box.low} to {box.high}")
+
+
+def render_mode(value: Any, offered: list[str]) -> str | None:
+    """`value`, if it is None or one of the modes that are `offered`."""
+    if value not in (modes := (None, *offered)):
+        raise UserError(
+            f"render_mode is {value!r}; use {' or '.join(map(repr, modes))}, "
+            "and `hrl eval` for pictures"
+        )
+    return value

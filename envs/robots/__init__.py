@@ -1,0 +1,1 @@
+"""MuJoCo robots, apart from the tasks that they are given."""

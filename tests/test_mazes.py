@@ -1,0 +1,212 @@
+"""The options of mazes, and mazes of the user's own."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from toys import QUICK, rows_of
+
+from hrl.cli.main import main
+from hrl.envs import make
+from hrl.envs.mazes.grids import read_grid
+from hrl.envs.registry import build, evaluation_options
+from hrl.experiments.scores.scoring import score
+
+WALKERS = pytest.mark.parametrize("name", ["AntMaze", "PointMaze"])
+GRID = ("######", "#G.#G#", "#..S.#", "######")
+TEXT = "\n".join(GRID)
+
+
+def first_step(name, **options):
+    env = make(name, **options)
+    env.reset(seed=0)
+    return env.step(np.zeros(env.action_space.shape))
+
+
+def goals_of(name, **options):
+    return [own["goal"] for own in evaluation_options(name, options)]
+
+
+@WALKERS
+@pytest.mark.parametrize(
+    ("options", "reward", "success"),
+    [
+        ({"goal": [4, 0]}, 0, True),
+        ({"goal": [6, 0]}, -1, False),
+        ({"goal": [6, 0], "success_radius": 7}, 0, True),
+        ({"goal": [4, 0], "reward_radius": 0.5}, -1, True),
+        ({"goal": [3, 0], "cell_size": 4}, -1, False),
+        ({"goal": [0, 16], "start": [2, 15]}, 0, True),
+    ],
+)
+def test_the_sparse_reward_follows_the_radius(name, options, reward, success):
+    _, paid, terminated, _, info = first_step(name, sparse=True, **options)
+    assert (paid, terminated, info["is_success"]) == (reward, False, success)
+
+
+def test_compute_reward_is_sparse_too():
+    env = make("PointMaze", sparse=True).unwrapped
+    achieved = np.array([[3, 3.9], [3, 4], [9, 9]], np.float32)
+    assert env.compute_reward(achieved, np.zeros((3, 2)), {}).tolist() == [0, -1, -1]
+
+
+@WALKERS
+def test_the_small_u_is_the_u_with_cells_of_four(name):
+    small, resized = make(f"{name}Small").unwrapped, make(name, cell_size=4).unwrapped
+    assert small.course == resized.course
+    assert small.success_radius == 2.5
+    targets = small.observation_space["desired_goal"]
+    assert (targets.low.tolist(), targets.high.tolist()) == ([-2, -2], [10, 10])
+    assert goals_of(name, cell_size=4) == [(8, 0), (8, 8), (0, 8)]
+
+
+def test_a_goal_on_a_platform_stays_at_the_ants_height_when_cells_change():
+    assert goals_of("AntFall", cell_size=4) == [(0, 13.5, 2.5)]
+    assert first_step("AntFall", cell_size=4)[0]["achieved_goal"][2] == pytest.approx(2.7, abs=0.15)
+
+
+def test_the_horizon_is_an_option_and_the_flag_wins():
+    limits = [
+        build("PointMaze", flag, {"horizon": 600}).spec.max_episode_steps for flag in (None, 9)
+    ]
+    assert limits == [600, 9]
+    assert first_step("AntMaze", horizon=1)[3]
+
+
+def test_training_may_start_anywhere_while_evaluation_starts_at_s():
+    env = make("PointMaze", maze=[*GRID, "#....#"], start="anywhere")
+    cells = {tuple((env.reset(seed=s)[0]["achieved_goal"] / 8).round()) for s in range(60)}
+    assert cells == {(-2, -1), (-1, -1), (1, -1), (-2, 0), (-1, 0), (0, 0), (1, 0)}
+    assert evaluation_options("AntPush", {"start": "anywhere"}) == [
+        {"goal": (0, 19), "start": (0, 0)}
+    ]
+
+
+def test_training_goals_are_a_list_or_the_whole_maze():
+    def drawn(name, goals):
+        env = make(name, training_goals=goals)
+        return np.array([env.reset(seed=seed)[0]["desired_goal"] for seed in range(100)])
+
+    assert set(map(tuple, drawn("PointMaze", [[1, 2], [16, 3]]))) == {(1, 2), (16, 3)}
+    anywhere = drawn("AntPush", "anywhere")
+    assert [*anywhere.min(0), *anywhere.max(0)] == pytest.approx([-12, -4, 12, 20], abs=1)
+
+
+def test_an_own_maze_has_its_walls_and_goals():
+    model = make("AntMaze", maze=TEXT, cell_size=3).unwrapped.model
+    walls = model.geom_type == mujoco.mjtGeom.mjGEOM_BOX
+    free = {(-6, -3), (-3, -3), (3, -3), (-6, 0), (-3, 0), (0, 0), (3, 0)}
+    cells = {(x, y) for x in range(-9, 7, 3) for y in range(-6, 4, 3)}
+    assert set(map(tuple, model.geom_pos[walls])) == {(x, y, 0.75) for x, y in cells - free}
+    assert goals_of("AntMaze", maze=TEXT, cell_size=3) == [(-6, -3), (3, -3)]
+
+    env = make("PointMaze", maze=TEXT, cell_size=3)
+    env.reset(seed=0)
+    assert 4 <= [env.step(np.array([1, 0])) for _ in range(20)][-1][0]["observation"][0] <= 4.5
+
+
+def test_without_a_g_the_goal_is_the_farthest_cell_on_foot():
+    assert goals_of("PointMaze", maze=["S..", "##.", "..."]) == [(0, 16)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT,
+        "\ufeff" + TEXT.replace("\n", "\r\n") + "\r\n\r\n  \r\n",
+        "\n\n" + TEXT.replace("\n", " \t\r\r").lower(),
+        "".join(f"    {row}\n" for row in GRID),
+        "\n".join(" ".join(row) for row in GRID),
+        "\n".join("\t".join(row) for row in GRID),
+        "\n".join(";".join(row) + ";;" for row in GRID) + "\n;;;;;;;",
+        "1, 1, 1, 1, 1, 1\n1, g, 0, 1, g, 1\n1, 0, 0, r, 0, 1\n1, 1, 1, 1, 1, 1",
+        "G.#G\n..S.",
+    ],
+)
+def test_a_maze_reads_the_same_however_it_was_saved(saved):
+    Path("my maze.txt").write_bytes(saved.encode())
+    assert read_grid("my maze.txt") == read_grid(Path("my maze.txt")) == read_grid(saved) == GRID
+
+
+def test_rows_may_be_lists_as_in_gymnasium_robotics():
+    assert read_grid([["g", 0, 1, "g"], [0, 0, "r", 0]]) == GRID
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"maze": "S..\n\n.."}, "line 3 of the maze has 2 cells and line 1 has 3; make all"),
+        ({"maze": ["...", "..G"]}, "has no start; mark one cell S"),
+        ({"maze": []}, "has no start"),
+        ({"maze": ["S.S"]}, "has 2 starts"),
+        ({"maze": ["####", "#S #"]}, "line 2 of the maze has ' '; use # for a wall, . for"),
+        ({"maze": ["S,,."]}, "has ','"),
+        ({"maze": ["S.#G"]}, "walls part a goal G"),
+        ({"maze": ["S#."]}, "nowhere to go"),
+        ({"maze": ["S.F"]}, "no chasm"),
+        ({"maze": ["S.P_"]}, "would float"),
+        ({"maze": ["S.P."]}, "only the ant"),
+        ({"maze": ["S" + "." * 64]}, "at most 64"),
+        ({"maze": 3}, "give a file, or rows"),
+        ({"maze": "S..G"}, "there is no maze file S..G; correct the path, or give a list"),
+        ({"maze": "pipe"}, "there is no maze file"),
+        ({"maze": "wide.txt"}, "wide.txt is not text in UTF-8"),
+        ({"cell_size": 0}, "cell_size is 0; use a number from 2 to 100"),
+        ({"cell_size": "8"}, "cell_size is '8'"),
+        ({"success_radius": float("nan")}, "success_radius is nan"),
+        ({"sparse": 1}, "use true or false"),
+        ({"reward_radius": 1}, 'add "sparse": true'),
+        ({"horizon": 2.5}, "use a whole number"),
+        ({"horizon": 0}, "horizon is 0"),
+        ({"start": [0, 8]}, "keep it 1 away from walls"),
+        ({"start": [0, 3.5]}, "keep it 1 away from walls"),
+        ({"start": "random"}, 'use [x, y] or "anywhere"'),
+        ({"evaluation_goals": [0, 16]}, "list 1 to 100 goals as [[x, y], ...]"),
+        ({"evaluation_goals": []}, "list 1 to 100 goals"),
+        ({"evaluation_goals": [[0, 16]], "cell_size": 4}, "one of evaluation_goals is [0, 16]"),
+        ({"training_goals": "all"}, 'or "anywhere"'),
+        ({"radius": 1}, "PointMaze has no option 'radius'"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(options, message):
+    Path("wide.txt").write_text(TEXT, "utf-16")
+    os.mkfifo("pipe")
+    with pytest.raises(ValueError, match=re.escape(message)):
+        make("PointMaze", **options)
+
+
+def train(*flags, **options):
+    words = ["--env_kwargs", json.dumps(options), "--evaluate", "--nb_eval_episodes", "1"]
+    main(["train", "PointMaze", *QUICK, *words, "--log_dir", "run", *flags])
+
+
+def test_options_reach_the_evaluation_environments_and_travel_with_the_run():
+    # One step from (8, 0) cannot leave the first goal, nor reach the second.
+    goals = [[8, 0.5], [-16, 0]]
+    train(maze=GRID, start=[8, 0], sparse=True, horizon=1, success_radius=2, evaluation_goals=goals)
+
+    logs = [rows_of(path)[0] for path in sorted(Path("run").glob("eval_*.csv"))]
+    assert [(float(log["success_rate"]), float(log["average_return"])) for log in logs] == [
+        (1, 0),
+        (0, -1),
+    ]
+    assert [row["success"] for row in score("run")] == [1, 0]
+    assert [row["success"] for row in score("run", env_kwargs={"evaluation_goals": [[9, 0]]})] == [
+        1
+    ]
+
+
+def test_a_runs_maze_file_is_read_only_if_it_is_named_again(capsys):
+    Path("maze.txt").write_text(TEXT)
+    fast = ("--policy", "hrl", "--alg", "SAC", "--preset", "fast", "--buffer_size", "9000")
+    train(*fast, maze="maze.txt", horizon=3)
+    assert len(score("run", env_kwargs={"maze": "maze.txt"})) == 2
+
+    for command in (["eval", "run"], ["train", "--config", "run"]):
+        with pytest.raises(SystemExit):
+            main(command)
+        assert "'maze.txt', and text may name a file" in capsys.readouterr().err
