@@ -97,7 +97,7 @@ def test_envs_lists_every_built_in_name(capsys):
     listed = {re.sub(r"\[(.*)\]", form, name) for name in firsts for form in ("", r"\1")}
     assert {"AntMaze", "multiagent-ring_small", "flow:singleagent_ring", "sumo:my.sumocfg"} < listed
     assert listed >= set(registry.descriptions())
-    main(["envs", "MAZE"])
+    main(["envs", "POINTMAZE"])
     assert len(capsys.readouterr().out.splitlines()) == 3
 
 

@@ -25,7 +25,7 @@ def names_a_file(maze: Any) -> bool:
 def read_grid(maze: Any) -> tuple[str, ...]:
     """The rows of the option `maze`: a path, text of several lines, or a list of rows."""
     if names_a_file(maze):
-        return _parse(_read(Path(maze).expanduser()), f"the maze in {maze}")
+        return _parse(_read(Path(maze)), f"the maze in {maze}")
     if isinstance(maze, list | tuple) and all(isinstance(row, str | list | tuple) for row in maze):
         maze = "\n".join(row if isinstance(row, str) else "".join(map(str, row)) for row in maze)
     if not isinstance(maze, str):
@@ -37,6 +37,7 @@ def read_grid(maze: Any) -> tuple[str, ...]:
 
 def _read(path: Path) -> str:
     try:
+        path = path.expanduser()
         if not path.is_file():
             raise UserError(
                 f"there is no maze file {path}; correct the path, or give a list of the maze's rows"
@@ -44,8 +45,8 @@ def _read(path: Path) -> str:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"{path} has over {MAX_BYTES:,} bytes; give a maze as a grid of text")
         return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror or error}") from error
+    except (OSError, RuntimeError) as error:  # the second, for the home of an unknown user
+        raise UserError(f"cannot read {path} ({error}); correct the path") from error
     except UnicodeDecodeError:
         raise UserError(f"{path} is not text in UTF-8; save it in that encoding") from None
 
