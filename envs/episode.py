@@ -23,6 +23,7 @@ class Episode:
     last_reward: float = math.nan
     info: Mapping[Any, Any] = field(default_factory=dict)
     returns: dict[str, float] = field(default_factory=dict)
+    best_success: float | None = None  # over its steps; None if none of them said
 
     def record(self, reward: float, info: Mapping[Any, Any]) -> None:
         """Take in one step."""
@@ -31,6 +32,14 @@ class Episode:
         self.steps += 1
         self.total_reward += reward
         self.last_reward, self.info = reward, info
+        self._note_success()
+
+    def _note_success(self) -> None:
+        now = self.info.get("is_success", self.info.get("success"))
+        if now is None or (now is False and self.best_success is not None):  # nearly every step
+            return
+        for number in numbers_in({"": now}).values():
+            self.best_success = max(number, self.best_success or 0.0)
 
     def record_team(self, rewards: Mapping[str, float], by_agent: bool) -> None:
         """Take in one step of a team."""
@@ -46,12 +55,18 @@ class Episode:
     def finish(self) -> Self:
         """Keep only the numbers of `info`, as copies: environments may reuse the dictionary."""
         self.info = numbers_in(self.info)
+        self._note_success()
         return self
 
     @property
     def success(self) -> float:
         """Success at the last step, under either of its usual names; 0 if there is neither."""
         return self.info.get("is_success", self.info.get("success", 0.0))
+
+    @property
+    def any_step_success(self) -> float:
+        """Success at any step; 0 if the environment does not say."""
+        return self.best_success or 0.0
 
 
 def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:

@@ -34,8 +34,10 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
     longer = str(2 * int(earlier[-1]["total/steps"]))
     shutil.copytree(run, "copy")
     main(["train", "--config", "copy", "--log_dir", "copy", "--resume", "--total_steps", longer])
-    assert rows_of("copy/train.csv")[:-1] == earlier
     assert rows_of("copy/train.csv")[-1]["total/steps"] == longer
+    for log in run.glob("*.csv"):  # old rows stay, with nan in the columns that are newer
+        *kept, last = rows_of(f"copy/{log.name}")
+        assert kept == [dict.fromkeys(last, "nan") | row for row in rows_of(log)]
 
     main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
     assert rows_of("warm/train.csv")[-1]["level_0/q"] != earlier[-1]["level_0/q"]

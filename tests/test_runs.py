@@ -76,7 +76,7 @@ def test_evaluations_and_checkpoints_come_at_their_intervals_and_at_the_end():
     assert sum(env.total for env in algorithm._evaluations[0].envs.envs) == 2 * 13 * 5
 
 
-def test_goal_rewards_and_success_at_the_last_step():
+def test_goal_rewards_and_success_at_the_last_step_and_at_any():
     class Passes(Slider):
         def step(self, action):
             observation, _, _, over, _ = super().step(action)
@@ -88,6 +88,11 @@ def test_goal_rewards_and_success_at_the_last_step():
             column(path, name)[0] for name in ("initial", "final", "average", "success_rate")
         ]
         assert figures == [-1, -12, -6.5, 0]
+        assert column(path, "any_step_success_rate") == [1]
+
+    build(Passes).learn(12, "trained", initial_exploration_steps=0)
+    assert column("trained/train.csv", "info_at_done/success") == [0]
+    assert column("trained/train.csv", "rollout/any_step_success_rate") == [1]
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,9 @@ class Display:
         self._success = "success " + " ".join(f"{rate:.0%}" for rate in rates) if has_goal else ""
         self._draw(int(rows[0]["total_step"]))
         for label, row in zip(labels, rows, strict=True):
-            success = f"success {row['success_rate']:.0%}, " if has_goal else ""
+            last, ever = row["success_rate"], row["any_step_success_rate"]
+            passing = f" ({ever:.0%} at any step)" * (ever > last)
+            success = f"success {last:.0%}{passing}, " if has_goal or ever else ""
             if self._verbose:
                 say(
                     f"evaluation at step {row['total_step']:,}{label and f', {label}'}: {success}"

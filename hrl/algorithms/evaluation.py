@@ -85,6 +85,7 @@ def evaluate(
         "average_return": fmean(episode.total_reward for episode in played),
         **(goal_rewards if has_goal else dict.fromkeys(goal_rewards, math.nan)),
         "episodes": episodes,
+        "any_step_success_rate": fmean(episode.any_step_success for episode in played),
         **mean_returns(played),
         **mean_info(played),
     }

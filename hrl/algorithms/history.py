@@ -53,6 +53,7 @@ class History:
         """h-baselines' columns, in its order, `duration` seconds into the run."""
         episodes, self._this_epoch = self._this_epoch, []
         self.epochs += 1
+        successes = [e.best_success for e in self._recent if e.best_success is not None]
         return {
             "rollout/episodes": len(episodes),
             "rollout/episode_steps": _mean(episode.steps for episode in episodes),
@@ -64,5 +65,6 @@ class History:
             "total/steps_per_second": self.steps / duration,
             "total/episodes": self.episodes,
             **mean_info(self._recent),
+            **({"rollout/any_step_success_rate": _mean(successes)} if successes else {}),
             **{f"rollout/{name}": value for name, value in mean_returns(episodes).items()},
         }

@@ -57,7 +57,7 @@ def _summary(rows: Sequence[Row]) -> Row:
     summary = {name: first[name] for name in ("controller", "options") if first[name]}
     summary |= {"episodes": len(rows), "return": fmean(returns), "std": pstdev(returns)}
     if any(f"info_at_done/{name}" in row for name in ("is_success", "success") for row in rows):
-        summary["success"] = mean("success")
+        summary |= {"success": mean("success"), "at any step": mean("any_step_success")}
     if "info_at_done/rms_accel" in first:
         columns = {title: f"info_at_done/{name}" for name, title in _FIGURES.items()}
         summary |= {title: mean(column) for title, column in columns.items() if column in first}

@@ -142,6 +142,7 @@ def _row(series: Series, seed: int, number: int, episode: Episode) -> Row:
         "steps": episode.steps,
         "return": episode.total_reward,
         "success": episode.success,
+        "any_step_success": episode.any_step_success,
         **episode.returns,
         **mean_info([episode]),
     }
