@@ -10,7 +10,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from hrl.envs.teams.roster import Roster
 from hrl.learners.base import Batch, ExtraLoss, Metrics
@@ -93,7 +92,8 @@ class CentralPolicy(Policy):
         before, after = self.world.around(first // self.slots, last // self.slots)
         if self.slots == 1:
             return before, after
-        who = F.one_hot(first % self.slots, self.slots)  # the state does not say whose value it is
+        # The state does not say whose value it is.
+        who = (first % self.slots).unsqueeze(1) == torch.arange(self.slots, device=self.device)
         return torch.cat([before, who], 1), torch.cat([after, who], 1)
 
     @staticmethod

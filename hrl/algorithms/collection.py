@@ -1,6 +1,7 @@
 """A controller acting in a batch of environments."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,8 @@ from hrl.storage.checkpoints import diverged
 
 if TYPE_CHECKING:
     from hrl.pictures.watcher import Watcher
+
+Meanwhile = Callable[[], AbstractContextManager[None]]
 
 
 class Rollout:
@@ -49,9 +52,12 @@ class Rollout:
             self.state = self.controller.restart(self.state, marked)
 
     def step(
-        self, exploration: Exploration | None
+        self, exploration: Exploration | None, meanwhile: Meanwhile = nullcontext
     ) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
         """Act once in each running environment.
+
+        Args:
+            meanwhile: gives the context in which the environments step.
 
         Returns:
             The step, the controller's extras, and the episodes that ended, by environment.
@@ -72,7 +78,8 @@ class Rollout:
         watcher = self.watcher if self.watcher and running[0] else None
         if watcher:
             watcher.before(observation, present, extras)
-        outcome = envs.step(actions)
+        with meanwhile():
+            outcome = envs.step(actions)
         if watcher:
             watcher.after(outcome)
         if outcome.joined is not None and outcome.joined.any():

@@ -1,11 +1,12 @@
 """Exploring in the training environments, in a way that can be resumed."""
 
 import warnings
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
-from hrl.algorithms.collection import Rollout
+from hrl.algorithms.collection import Meanwhile, Rollout
 from hrl.algorithms.journal import Journal
 from hrl.envs.batch import Environments
 from hrl.envs.episode import Episode
@@ -34,9 +35,11 @@ class Collector:
         """Begin an episode in every environment."""
         self.rollout.reset(range(self._envs.count))
 
-    def step(self, uniform: bool = False) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
+    def step(
+        self, uniform: bool = False, meanwhile: Meanwhile = nullcontext
+    ) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
         """As `Rollout.step`, and then begin new episodes in place of those that ended."""
-        step, extras, ended = self.rollout.step(Exploration(self._noise, uniform))
+        step, extras, ended = self.rollout.step(Exploration(self._noise, uniform), meanwhile)
         self._journal.stepped(self.rollout.actions, step.reward)
         self.rollout.reset(ended)
         self.steps += self._envs.count

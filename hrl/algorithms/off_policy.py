@@ -2,9 +2,9 @@
 
 import secrets
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from hrl.algorithms import environments, hardware, records, resuming
 from hrl.algorithms.collector import Collector
 from hrl.algorithms.display import say
 from hrl.algorithms.monitor import Callback, Monitor
+from hrl.algorithms.overlap import Overlap
 from hrl.config.options import refuse_unknown
 from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig, RunConfig
@@ -247,15 +248,21 @@ class OffPolicyRLAlgorithm:
     def _train(self, last_step: int) -> None:
         loop, policy, monitor = self._loop, self._policy, self._monitor
         monitor.begin_training()
-        while monitor.goes_on:
-            done = monitor.steps
-            step, extras, ended = self._collector.step()
-            iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
-            # Updates come before storing, so they do not depend on the step that is under way.
-            for _ in range(iterations * loop.nb_train_steps):
-                policy.update(progress=done / last_step)
-            policy.store(step, extras)
-            monitor.record(loop.num_envs, ended.values())
+        with closing(Overlap(loop.overlap, loop.threads)) as overlap:
+            while monitor.goes_on:
+                done = monitor.steps
+                iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
+                rounds = iterations * loop.nb_train_steps
+                # Updates come before storing, so they do not depend on the step that is under way.
+                update = partial(self._update, rounds, progress=done / last_step)
+                meanwhile = partial(overlap.doing, update) if rounds else nullcontext
+                step, extras, ended = self._collector.step(meanwhile=meanwhile)
+                policy.store(step, extras)
+                monitor.record(loop.num_envs, ended.values())
+
+    def _update(self, rounds: int, progress: float) -> None:
+        for _ in range(rounds):
+            self._policy.update(progress)
 
     @property
     def _names(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ from hrl.storage.record import Record
 
 # These change no number.
 _FREE = (
-    *("verbose", "render", "render_eval", "env_processes", "ray"),
+    *("verbose", "render", "render_eval", "env_processes", "ray", "overlap"),
     *("save_interval", "save_replay_buffer", "total_steps"),
 )
 _HARDWARE = ("device", "threads")

@@ -82,6 +82,12 @@ class LoopConfig(Config):
     threads: int = setting(
         1, "torch's CPU threads", Range(lambda x: 1 <= x <= 1024, "a number from 1 to 1024")
     )
+    overlap: str = setting(
+        "auto",
+        "learn in a second thread while the environments step, which changes no number; "
+        "auto does so while a core is idle and it saves time",
+        choices=("auto", "on", "off"),
+    )
     verbose: int = setting(
         2,
         "0 quiet, 1 progress, 2 also each level's figures",

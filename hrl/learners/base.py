@@ -13,6 +13,7 @@ from hrl.learners import losses
 from hrl.learners.actors import Actor
 from hrl.learners.networks import Critics
 from hrl.learners.optimiser import Optimiser, Target
+from hrl.tape import afresh
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
 OfAction = Callable[[Tensor], Tensor]
@@ -79,9 +80,8 @@ class Learner(ABC):
     ) -> tuple[Tensor, Tensor, Metrics]:
         """What the actor's optimiser minimises, the fresh action, and figures to log."""
 
-    @property
-    def actor_is_due(self) -> bool:
-        """Whether the actor and the targets move after the latest update of the critics."""
+    def moves_actor(self, update: int) -> bool:
+        """Whether the actor and the targets move after that update of the critics, from 1 on."""
         return True
 
     def update(
@@ -96,7 +96,7 @@ class Learner(ABC):
         with torch.inference_mode():
             next_action, bonus = self.next_action(batch.next_actor_input)
         metrics = self.update_critics(batch, next_action, bonus)
-        if self.actor_is_due:
+        if self.moves_actor(self.updates):
             value = value or partial(self.value, batch.critic_input)
             metrics |= self.update_actor(batch, value, extra_loss)
             self.move_targets(self.config.tau)
@@ -110,8 +110,11 @@ class Learner(ABC):
         q = self.critics.q(batch.critic_input, batch.action)
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         self.critic_optimiser.minimise(loss)
-        self.updates += 1
+        afresh(self._count_update)
         return {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
+
+    def _count_update(self) -> None:
+        self.updates += 1
 
     def next_values(self, batch: Batch, next_action: Tensor) -> Tensor:
         """[K, B] the target critics' values, of which a target takes the least."""

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from hrl.tape import afresh
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -29,7 +31,9 @@ class Optimiser:
     def minimise(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         # Contiguous, since the kernel reads raw memory.
-        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self._parameters)]
+        afresh(self._step, *(g.contiguous() for g in torch.autograd.grad(loss, self._parameters)))
+
+    def _step(self, *gradients: Tensor) -> None:
         torch._fused_adam_(
             self._values,
             gradients,

@@ -26,9 +26,8 @@ class TD3(Learner):
         self.targets.append(self.target_actor)
         self.actor_optimiser = Optimiser(dict(self.actor.named_parameters()), self.config.actor_lr)
 
-    @property
-    def actor_is_due(self) -> bool:
-        return self.updates % self.actor_update_freq == 0
+    def moves_actor(self, update: int) -> bool:
+        return update % self.actor_update_freq == 0
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, None]:
         action = self.target_actor.network(actor_input)

@@ -15,8 +15,10 @@ from hrl.policies.goals import require_goal_env
 from hrl.policies.relabelling import random_contexts
 from hrl.policies.rewards import symlog
 from hrl.policies.sample import Sample
+from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay
 from hrl.replay.windows import Windows, n_step_return
+from hrl.tape import afresh
 
 ComputeReward = Callable[[np.ndarray, np.ndarray, dict], np.ndarray]
 
@@ -118,7 +120,10 @@ class Batches:
         assert sample.target is not None
         achieved = self.controller.context.project(observations)
         desired = sample.target[:, None, None].expand_as(achieved)
-        reward = self._call_env(achieved.cpu().numpy(), desired.cpu().numpy())
+        return afresh(self._ask_env, achieved, desired)
+
+    def _ask_env(self, achieved: Tensor, desired: Tensor) -> Tensor:
+        reward = self._call_env(to_numpy(achieved), to_numpy(desired))
         return torch.from_numpy(reward).to(achieved.device).view(achieved.shape[:-1])
 
     def _call_env(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A controller, a learner for each of its levels, and their replay."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
@@ -19,6 +19,7 @@ from hrl.memory import free_memory
 from hrl.policies.batches import Batches, ComputeReward
 from hrl.policies.controller import Controller
 from hrl.policies.diagnostics import Means, subgoal_figures
+from hrl.policies.method import Method
 from hrl.policies.sample import Sample
 from hrl.policies.trainable import Trainable
 from hrl.replay.arrays import to_numpy
@@ -26,6 +27,7 @@ from hrl.replay.buffer import Replay, Step
 from hrl.replay.windows import Windows
 from hrl.seeding import derive_seed
 from hrl.storage.snapshots import Snapshot, resume_generator
+from hrl.tape import Tape
 
 COPIES = 5  # of each weight: itself, its target, its gradient and Adam's two moments
 
@@ -72,6 +74,7 @@ class Policy(Trainable):
         self.batches = Batches(
             task, self.controller, self.replay, loop.reward_scale, compute_reward
         )
+        self.tapes: dict[tuple[int, bool], Tape] = {}  # by level, and whether its actor moves
         self._rounds = 0
         self._means = [Means() for _ in self.learners]
         self._reported = [0 for _ in self.learners]
@@ -112,7 +115,18 @@ class Policy(Trainable):
             learner, decisions = self.learners[level], self.replay.decisions[level]
             if decisions.closed >= learner.config.batch_size and len(decisions):
                 learner.anneal(progress)
-                self._means[level].add(self._update_level(level))
+                self._means[level].add(self._next_update(level)())
+
+    def _next_update(self, level: int) -> Callable[[], Metrics]:
+        """`_update_level`, on a tape where that is safe: a user's method may do anything."""
+        update, learner = partial(self._update_level, level), self.learners[level]
+        method = self.controller.method
+        if self.device.type != "cpu" or (method and type(method) is not Method):
+            return update
+        kind = level, learner.moves_actor(learner.updates + 1)
+        if kind not in self.tapes:
+            self.tapes[kind] = Tape(update)
+        return self.tapes[kind]
 
     def _update_level(self, level: int) -> dict[str, Tensor]:
         with torch.no_grad():

@@ -9,7 +9,9 @@ from torch import Tensor
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, for a table of one or two axes."""
-    return table.take(rows) if table.ndim == 1 else torch.embedding(table, rows)
+    if table.ndim == 1:
+        return table.take(rows)
+    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -17,6 +17,7 @@ from hrl.errors import UserError
 from hrl.memory import free_memory
 from hrl.replay.arrays import fill_start, take, to_numpy, writable
 from hrl.replay.decisions import Decisions
+from hrl.tape import afresh
 
 
 class Column(NamedTuple):
@@ -179,10 +180,13 @@ class Replay:
     def successor(self, rows: Tensor) -> Tensor:
         """The observation that the step at each of `rows` led to."""
         following, ended = self.get("observation", self.later(rows, 1)), self.get("ended", rows)
-        if ended.is_cpu and not ended.any():  # on a GPU, looking would cost a synchronisation
-            return following
-        final = take(self._finals, self.get("final", rows))
-        return torch.where(ended.unsqueeze(-1), final, following)
+        afresh(self._put_finals, following, rows, ended)
+        return following
+
+    def _put_finals(self, following: Tensor, rows: Tensor, ended: Tensor) -> None:
+        if not ended.is_cpu or ended.numpy().any():  # on a GPU, looking costs a synchronisation
+            final = take(self._finals, self.get("final", rows))
+            torch.where(ended.unsqueeze(-1), final, following, out=following)
 
 
 def _layout(observation_size: int, columns: Mapping[str, Column]) -> dict[str, Column]:

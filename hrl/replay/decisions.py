@@ -1,6 +1,7 @@
 """When one level's decisions began, and how long they lasted."""
 
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from hrl.replay.arrays import fill_start, writable
+from hrl.tape import afresh
 
 NOT_OPEN = -1
 
@@ -93,9 +95,8 @@ class Decisions:
 
     def sample(self, count: int, generator: Generator) -> Tensor:
         """The first rows of `count` decisions, drawn uniformly with replacement."""
-        oldest, device = self._closed_before[0], self.duration.device
-        numbers = torch.randint(oldest, self.closed, (count,), generator=generator, device=device)
-        return self._rows_of(numbers)
+        draw = partial(torch.randint, size=(count,), generator=generator, device=generator.device)
+        return self._rows_of(afresh(lambda: draw(self._closed_before[0], self.closed)))
 
     def since(self, number: int) -> Tensor:
         """The first rows of the decisions from `number` on, as far as they are still held."""
