@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: train test test-slow lint setup
+# Setup compiles no bytecode, so Python must be free to keep that of the modules that get used.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: train test test-slow lint setup peers
 
 train: $(READY)  ## the main job; add flags with ARGS="--seed 2"
 	$(BIN)/python run/run_hrl.py AntMaze --alg SAC $(ARGS)
@@ -21,8 +24,13 @@ lint: $(READY)
 
 setup: $(READY)
 
+peers:  ## the other libraries, for benchmarks/speed.py
+	$(PYTHON) -m venv .peers/most .peers/benchmarl
+	.peers/most/bin/python -m pip install --quiet -c constraints.txt torch -r benchmarks/peers.txt
+	.peers/benchmarl/bin/python -m pip install --quiet -c constraints.txt torch mpe2 benchmarl==1.5.2
+
 $(READY): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt torch
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[traffic,ray,export,dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt torch
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[traffic,ray,export,dev]"
 	touch $@

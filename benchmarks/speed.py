@@ -1,84 +1,165 @@
-"""Steps per second against Stable-Baselines3, on one core. Run it while nothing else runs.
+"""Steps per second on one core, beside other libraries. Run it while nothing else runs.
 
-Both train on HalfCheetah with our plain defaults, one update per step. They take turns in short
-blocks, so that a change in the machine's speed falls on both.
+make peers
+python benchmarks/speed.py --peers .peers/*/bin/python    # every race, or those named first
+python benchmarks/speed.py                                # only print the saved results
+
+The contenders of a race take short turns on the same core, so that a change in the machine's speed
+falls on all of them.
 """
 
 import argparse
-import time
-from collections.abc import Callable
-from importlib.metadata import version
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
 from statistics import quantiles
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import stable_baselines3
-import torch
-from common import provenance, save
-from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.noise import NormalActionNoise
-
-from hrl import OffPolicyRLAlgorithm, sac, td3
-from hrl.config import FEEDFORWARD_PARAMS, TD3_PARAMS
-
-ENV = "HalfCheetah-v5"
-WARM_UP = 1000
-BLOCK = 200
+from common import RESULTS, markdown, provenance, save
+from contender import operations
+from peers import PEERS, Work
 
 
-def ours(algorithm: str) -> Callable[[int], Any]:
-    policy = {"TD3": td3, "SAC": sac}[algorithm].FeedForwardPolicy
-    model = OffPolicyRLAlgorithm(policy, ENV)
-    model.learn(BLOCK, seed=0, initial_exploration_steps=WARM_UP)
-    return model.learn
+class Entry(NamedTuple):
+    name: str  # of a peer, or of a function in contender.py
+    settings: dict[str, Any] = {}  # noqa: RUF012
 
 
-def theirs(algorithm: str) -> Callable[[int], Any]:
-    noise = NormalActionNoise(np.zeros(6), np.full(6, TD3_PARAMS["noise"]))
-    model = getattr(stable_baselines3, algorithm)(
-        "MlpPolicy",
-        ENV,
-        learning_rate=FEEDFORWARD_PARAMS["critic_lr"],
-        learning_starts=WARM_UP,
-        action_noise=noise if algorithm == "TD3" else None,
-        policy_kwargs={"net_arch": FEEDFORWARD_PARAMS["layers"]},
-        device="cpu",
-        seed=0,
-        **{
-            name: FEEDFORWARD_PARAMS[name] for name in ("buffer_size", "batch_size", "tau", "gamma")
-        },
+def cheetah(algorithm: str, width: int, batch: int) -> tuple[Work, dict[str, Entry]]:
+    names = ["hrl", "stable-baselines3", "sbx-rl", *["rltools"] * (algorithm == "SAC")]
+    names += ["updates", "limit"]
+    return Work(algorithm, width, batch, 40), {name: Entry(name) for name in names}
+
+
+def ant(**hierarchy: Any) -> Entry:
+    return Entry("hrl", {"env": "AntMaze", "warm_up": 2000, **hierarchy})
+
+
+def filled(steps: int) -> Entry:
+    """The NumPy ring fills a buffer in seconds."""
+    loop = {"num_envs": 100, "nb_rollout_steps": 10}
+    return Entry(
+        "hrl", {"env": "ring-v0-fast", "loop": loop, "warm_up": steps, "buffer_size": steps}
     )
-    model.set_logger(Logger(None, []))
-    model.learn(WARM_UP + BLOCK)
-    return lambda steps: model.learn(steps, reset_num_timesteps=False)
 
 
-def compare(algorithm: str, blocks: int) -> dict[str, Any]:
-    learners = {"hrl": ours(algorithm), "stable_baselines3": theirs(algorithm)}
-    seconds: dict[str, list[float]] = {name: [] for name in learners}
-    for _ in range(blocks):
-        for name, learn in learners.items():
-            started = time.perf_counter()
-            learn(BLOCK)
-            seconds[name].append(time.perf_counter() - started)
-    ratios = np.divide(seconds["stable_baselines3"], seconds["hrl"])
-    return {
-        "steps": blocks * BLOCK,
-        "steps_per_second": {
-            name: round(blocks * BLOCK / sum(s), 1) for name, s in seconds.items()
+def ants(count: int) -> Entry:
+    loop = {"num_envs": count, "nb_rollout_steps": 32}
+    return Entry("hrl", {"env": "AntMaze", "loop": loop, "warm_up": 2000})
+
+
+_HIRO = {"num_levels": 2, "relative_goals": True, "off_policy_corrections": True}
+_SIZES = [(256, 128), (256, 256), (64, 128)]
+CHEETAHS = {f"{a}-{w}-{b}": cheetah(a, w, b) for w, b in _SIZES for a in ("TD3", "SAC")}
+RACES = CHEETAHS | {
+    "maddpg": (
+        Work("MADDPG", 64, 128, 50),
+        {name: Entry(name) for name in ("hrl", "agilerl", "benchmarl")},
+    ),
+    "hiro": (
+        Work("TD3", 256, 128, 60),
+        {
+            "flat": ant(),
+            "hierarchy": ant(num_levels=2, relative_goals=True),
+            "with the correction": ant(**_HIRO),
+            "with --correction_steps 2": ant(**_HIRO, correction_steps=2),
         },
-        "ratio": round(sum(seconds["stable_baselines3"]) / sum(seconds["hrl"]), 2),
-        "ratio_quartiles": [round(q, 2) for q in quantiles(ratios.tolist())],
-    }
+    ),
+    "buffer": (Work("SAC", 64, 128, 1000), {"100k": filled(100_000), "1M": filled(1_000_000)}),
+    "environments": (Work("SAC", 64, 128, 320), {"16": ants(16), "160": ants(160)}),
+}
+
+
+def python_with(package: str, pythons: list[str]) -> str:
+    check = f"import importlib.metadata as m; m.version({package!r})"
+    for python in pythons:
+        if not subprocess.run([python, "-c", check], capture_output=True).returncode:
+            return python
+    sys.exit(f"none of the interpreters given to --peers has {package}; run make peers")
+
+
+def race(name: str, pythons: list[str], turns: int) -> dict[str, Any]:
+    """Each contender's version and the seconds of its turns."""
+    work, entries = RACES[name]
+    result = provenance() | work._asdict() | {"versions": {}, "seconds": {}}
+    script = Path(__file__).with_name("contender.py")
+    alone = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def answer(label: str) -> Any:
+        if not (line := running[label].stdout.readline()):
+            sys.exit(f"{label} failed in the race {name}")
+        return json.loads(line)
+
+    with ExitStack() as stack:
+        running: dict[str, Any] = {}
+        for label, entry in entries.items():
+            python = python_with(entry.name, pythons) if entry.name in PEERS else sys.executable
+            command = [python, script, json.dumps([entry.name, work, entry.settings])]
+            running[label] = stack.enter_context(subprocess.Popen(command, env=alone, **pipes))
+        result["versions"] = {label: answer(label) for label in running}
+        for _ in range(turns):
+            for label, process in running.items():
+                print(file=process.stdin, flush=True)
+                result["seconds"].setdefault(label, []).append(round(answer(label), 4))
+    return result
+
+
+def seconds_of(name: str) -> tuple[int, dict[str, list[float]]]:
+    result = json.loads((RESULTS / "speed" / f"{name}.json").read_text())
+    return result["steps"], result["seconds"]
+
+
+def ratio(slow: list[float], quick: list[float], form: str = ".2f") -> str:
+    """The median over the turns, and the quartiles."""
+    low, median, high = quantiles(a / b for a, b in zip(slow, quick, strict=True))
+    return f"**{median:{form}}** ({low:{form}} to {high:{form}})"
+
+
+def peers_table() -> str:
+    rows = []
+    for name, (work, _) in CHEETAHS.items():
+        steps, seconds = seconds_of(name)
+        ours, limit = seconds["hrl"], seconds["limit"]
+        rate = operations(work) * steps * len(limit) / sum(limit) / 1e9
+        rows.append(
+            [
+                f"{work.algorithm}, {work.width}, {work.batch}",
+                round(steps * len(ours) / sum(ours)),
+                *(ratio(seconds[p], ours) if p in seconds else "" for p in list(PEERS)[:3]),
+                f"{1e3 * operations(work) / rate / 1e9:.2f} ms at {rate:.0f} GFLOP/s",
+                ratio(limit, seconds["updates"], ".0%"),
+            ]
+        )
+    header = ["Learner, width, batch", "Our steps/s", "x Stable-Baselines3", "x SBX", "x RLtools"]
+    return markdown([*header, "Limit of an update", "Share of it"], rows)
+
+
+def others_table() -> str:
+    rows = []
+    for name in RACES:
+        if name not in CHEETAHS:
+            steps, seconds = seconds_of(name)
+            first = next(iter(seconds.values()))
+            for label, times in seconds.items():
+                against = "" if times is first else ratio(times, first)
+                rows.append([name, label, f"{1e3 * sum(times) / len(times) / steps:.2f}", against])
+    return markdown(["Race", "Contender", "ms per step", "Time over the first's"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--blocks", type=int, default=20, help=f"turns of {BLOCK} steps each")
-    blocks = parser.parse_args().blocks
-    torch.set_num_threads(1)
-    result = provenance() | {"stable_baselines3": version("stable_baselines3")}
-    for algorithm in ("TD3", "SAC"):
-        result[algorithm] = compare(algorithm, blocks)
-        print(algorithm, result[algorithm])
-    save("speed", result)
+    parser.add_argument("races", nargs="*", metavar="RACE", help=", ".join(RACES))
+    parser.add_argument("--peers", nargs="+", metavar="PYTHON", help="interpreters that have them")
+    parser.add_argument("--turns", type=int, default=15)
+    args = parser.parse_args()
+    if args.peers:
+        if hasattr(os, "sched_setaffinity"):  # JAX takes every core that it is allowed
+            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        for name in args.races or RACES:
+            save(f"speed/{name}", race(name, args.peers, args.turns))
+    if not args.races:
+        print(peers_table(), others_table(), sep="\n\n")

@@ -36,10 +36,12 @@ class Case(NamedTuple):
 FLOW = ["speed", "outflow", "collisions"]
 SMALL = """--model_params:layers 64 64 --critic_layer_norm --normalize_observations --tau 0.02
     --critic_lr 1e-3 --final_lr_scale 0.1 --n_step 3 --initial_exploration_steps 1500"""
+PATIENT = """--n_step 5 --actor_lr 1e-4 --actor_value mean --target_policy_noise 0.05
+    --reward_scale 0.1 --log_interval 12000"""
 CASES = {
     "ring": Case(
         "run/run_multi_fcnet.py multiagent-ring_small-fast --maddpg "
-        """--env_kwargs '{"lengths": [220, 310]}'""",
+        """--env_kwargs '{"lengths": [205, 305]}'""",
         ["human", "follower_stopper", "pi"],
         ["v_eq_frac_settled", "speed", "collisions"],
         episodes=2,
@@ -47,7 +49,7 @@ CASES = {
     ),
     "ring-team": Case(
         "run/run_multi_fcnet.py multiagent-ring_small-fast --shared --maddpg "
-        """--env_kwargs '{"automated": 3, "lengths": [220, 310]}'""",
+        """--env_kwargs '{"automated": 3, "lengths": [220, 310]}' --total_steps 2304000""",
         ["human"],
         ["v_eq_frac_settled", "speed", "collisions"],
         episodes=1,
@@ -65,6 +67,21 @@ CASES = {
         ["human"],
         FLOW,
         episodes=3,
+    ),
+    "eight-one": Case(
+        f"run/run_multi_fcnet.py multiagent-figureeight0 --maddpg {SMALL} {PATIENT} "
+        "--horizon 6000 --action_repeat 20 --nb_rollout_steps 20 --gamma 0.99 --noise 0.15 "
+        "--total_steps 540000 --buffer_size 600000 --initial_exploration_steps 24000",
+        ["human"],
+        FLOW,
+        episodes=2,
+    ),
+    "merge": Case(
+        f"run/run_fcnet.py merge-v0 {SMALL} {PATIENT} --horizon 600 --action_repeat 2 --n_step 10 "
+        "--nb_rollout_steps 4 --gamma 0.98 --noise 0.5 --total_steps 96000",
+        ["human"],
+        FLOW,
+        episodes=8,
     ),
     "merge-team": Case(
         f"run/run_multi_fcnet.py flow:multiagent_merge --shared --maddpg {SMALL} "
