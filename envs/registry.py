@@ -161,7 +161,7 @@ def _resolve(name: str) -> str | Factory:
         return _REGISTRY[name].source
     module_name, colon, local_name = name.rpartition(":")
     if module_name == "pettingzoo":
-        module = _import(local_name)
+        module = imported(local_name)
         if not hasattr(module, "parallel_env") and not hasattr(module, "env"):
             raise UserError(
                 f"{local_name} has no parallel_env; name a module such as "
@@ -169,7 +169,7 @@ def _resolve(name: str) -> str | Factory:
             )
         return getattr(module, "parallel_env", None) or module.env
     if colon and module_name != "flow":
-        module = _import(module_name)
+        module = imported(module_name)
         if callable(getattr(module, local_name, None)):
             return getattr(module, local_name)
         if local_name in _REGISTRY or local_name in gymnasium.registry:
@@ -185,7 +185,7 @@ def _resolve(name: str) -> str | Factory:
     return name
 
 
-def _import(name: str) -> ModuleType:
+def imported(name: str) -> ModuleType:
     """Import a module, searching the current folder as `python -m` does."""
     if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
         raise UserError(f"{name!r} is not a module name; for envs/my_env.py write envs.my_env:NAME")

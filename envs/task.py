@@ -37,6 +37,7 @@ class Task:
     subgoal_indices: tuple[int, ...] | None = None
     subgoal_bounds: Bounds | None = None
     relative_subgoal_bounds: Bounds | None = None
+    subgoal_thresholds: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
@@ -54,7 +55,7 @@ class Task:
             for part, bounds in leaves(observations, ())
             if dtype.kind == "f" or part.path[:1] != (MASK,)
         ]
-        indices = declared("subgoal_indices")
+        indices, thresholds = declared("subgoal_indices"), declared("subgoal_thresholds")
         absolute, relative = (
             None if box is None else Bounds.of(box.low, box.high)
             for box in (declared("subgoal_space"), declared("relative_subgoal_space"))
@@ -70,6 +71,7 @@ class Task:
             subgoal_indices=None if indices is None else tuple(map(int, indices)),
             subgoal_bounds=absolute,
             relative_subgoal_bounds=relative,
+            subgoal_thresholds=None if thresholds is None else tuple(map(float, thresholds)),
         )
         if task.choices > MAX_CHOICES:
             raise UserError(

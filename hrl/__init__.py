@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hrl.algorithms.loading import load_policy
     from hrl.algorithms.off_policy import OffPolicyRLAlgorithm, RLAlgorithm
+    from hrl.policies.method import Method
 
 __version__ = "0.1.0"
-__all__ = ["OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
+__all__ = ["Method", "OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
 
 _MODULES = {
+    "Method": "hrl.policies.method",
     "OffPolicyRLAlgorithm": "hrl.algorithms.off_policy",
     "RLAlgorithm": "hrl.algorithms.off_policy",
     "load_policy": "hrl.algorithms.loading",

@@ -37,7 +37,7 @@ _recorder: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
 class Tape:
     """`function`, which takes nothing, works on tensors that stay in place, and returns new ones.
 
-    If it looks at a tensor's values outside `afresh`, or is very long, it is simply called each time.
+    If it looks at a tensor's values outside `afresh`, or is very long, it is called each time.
     """
 
     def __init__(self, function: Callable[[], dict[str, Tensor]]) -> None:
@@ -75,7 +75,7 @@ def afresh(function: Callable[..., T], *tensors: Tensor) -> T:
         return function(*tensors)
     recorder.paused = True
     try:
-        result = function(*tensors)
+        result: Any = function(*tensors)
         result = result if result is None else result.clone()
         recorder.calls.append(_Call(function, tensors, {}, _tensors(result), []))
     finally:
@@ -100,10 +100,15 @@ class _Call(NamedTuple):
         return self.function._opname if is_kernel else ""  # type: ignore[attr-defined]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is one of torch's kernels, and draws nothing."""
+        tags = getattr(self.function, "tags", ())
+        return bool(self.name) and Tag.nondeterministic_seeded not in tags
+
+    @property
     def is_pure(self) -> bool:
         """Whether the same inputs always give the same new tensors."""
-        tags = getattr(self.function, "tags", ())
-        return bool(self.name) and not self.changed and Tag.nondeterministic_seeded not in tags
+        return self.is_plain and not self.changed
 
 
 class _Recorder(TorchDispatchMode):
@@ -146,13 +151,13 @@ def _varies(op: OpOverload, args: Sequence[Any], result: Any) -> bool:
 
 def _plan(calls: list[_Call], results: list[Tensor]) -> list[Callable[[], Any]]:
     """The calls that matter, on as few buffers as will do, so that they stay in the cache."""
-    calls = list(_without_constants(calls))
+    kept = {_block(result) for result in results}
+    calls = list(_without_constants(_without_unread(calls, kept)))
     last_use = {
         _block(tensor): position
         for position, call in enumerate(calls)
         for tensor in call.inputs + call.made
     }
-    kept = {_block(result) for result in results}
     buffers: dict[int, Any] = {}
     free: dict[int, list[Any]] = defaultdict(list)  # by size
 
@@ -174,6 +179,18 @@ def _plan(calls: list[_Call], results: list[Tensor]) -> list[Callable[[], Any]]:
             if last_use[block] == position and block in buffers:
                 free[buffers[block].nbytes()].append(buffers[block])
     return kernels
+
+
+def _without_unread(calls: list[_Call], results: set[int]) -> list[_Call]:
+    """Such as the gradients of a network that a loss only passes through."""
+    own = {_block(tensor) for call in calls for tensor in call.made}
+    read, needed = set(results), []
+    for call in reversed(calls):
+        written = set(map(_block, call.made + call.changed))
+        if not call.is_plain or written & read or written - own:
+            read.update(map(_block, call.inputs))
+            needed.append(call)
+    return needed[::-1]
 
 
 def _without_constants(calls: list[_Call]) -> Iterator[_Call]:

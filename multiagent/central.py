@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hrl.envs.teams.roster import Roster
-from hrl.learners.base import Batch, ExtraLoss, Metrics
+from hrl.learners.base import Batch, ExtraLoss, Metrics, OfAction
 from hrl.multiagent import others
 from hrl.multiagent.others import Snapshot
 from hrl.multiagent.world import World
@@ -73,6 +73,13 @@ class CentralPolicy(Policy):
             return learner.value(critic_input, action)
 
         return learner.update(joint, extra_loss, value)
+
+    def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
+        with torch.no_grad():
+            now = {p: others.at_start(p, level, theirs) for p, theirs in self._others(rows)}
+            state, current = self._states(rows, rows)[0], partial(_current_action, level)
+            theirs = self._seen(inputs[:, :0], state, now, current)
+        return partial(self.learners[level].value, torch.cat([inputs, theirs], 1))
 
     def _others(self, rows: Tensor) -> Iterator[tuple[Policy, Tensor]]:
         """Each policy that other agents use, and their rows at the same moments.

@@ -10,8 +10,8 @@ from hrl.config.policy import PolicySettings
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 from hrl.learners.base import under
-from hrl.policies.controller import Acting, Controller, Exploration, State
-from hrl.policies.method import Method
+from hrl.policies.controller import Acting, Controller, State
+from hrl.policies.level import Exploration
 
 
 def has_central_critics(roster: Roster, settings: PolicySettings) -> bool:
@@ -20,14 +20,12 @@ def has_central_critics(roster: Roster, settings: PolicySettings) -> bool:
     return settings.team is not None and settings.team.maddpg and more_to_see
 
 
-def controllers_for(
-    roster: Roster, settings: PolicySettings, method_class: type[Method]
-) -> list[Controller]:
+def controllers_for(roster: Roster, settings: PolicySettings) -> list[Controller]:
     """The shared controller, or one for each agent."""
     central, made = has_central_critics(roster, settings), []
     for task, name in zip(roster.policies, roster.agents or [""], strict=False):
         try:
-            made.append(Controller(task, settings, method_class, central))
+            made.append(Controller(task, settings, central))
         except UserError as error:
             raise error if roster.shared else UserError(f"agent {name!r}: {error}") from None
     return made
@@ -101,7 +99,7 @@ class AtRandom(Acting):
     def __init__(self, roster: Roster, seed: int) -> None:
         super().__init__()
         settings = PolicySettings.from_kwargs("TD3", False, {"layers": [1]})
-        self.idle = joined(controllers_for(roster, settings, Method))
+        self.idle = joined(controllers_for(roster, settings))
         self._uniform = Exploration(torch.Generator().manual_seed(seed), uniform=True)
 
     def initial_state(self, count: int) -> State:

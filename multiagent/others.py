@@ -1,6 +1,5 @@
 """What other agents were doing at the moments of a sample, and what they would do now."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -70,14 +69,13 @@ def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot
         return Snapshot(inputs, present, None)
     assert controller.method is not None
     carried = controller.method.goals.action(observation, targets[level])
-    return Snapshot(inputs, present, carried, new | _due(policy, rows, observation, targets))
+    return Snapshot(inputs, present, carried, new | _due(policy, level, rows, observation))
 
 
-def _due(policy: Policy, rows: Tensor, observation: Tensor, targets: Sequence[Tensor]) -> Tensor:
-    """Whether the period of the last of some levels, or of any above it, is over after `rows`."""
-    ages = [policy.replay.get(f"age_{level}", rows) + 1 for level in range(len(targets))]
-    over = [
-        policy.controller.period_is_over(level, observation, age, target)
-        for level, (age, target) in enumerate(zip(ages, targets, strict=True))
-    ]
-    return torch.stack(over).any(0)
+def _due(policy: Policy, level: int, rows: Tensor, observation: Tensor) -> Tensor:
+    """Whether `level` decides anew after `rows`, where it sees `observation`."""
+    state = {
+        name: policy.replay.get(name, rows) + int(name.startswith("age_"))
+        for name in policy.controller.initial_state(0)
+    }
+    return policy.controller.due(observation, state)[level]

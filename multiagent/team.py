@@ -48,14 +48,13 @@ class Team(Trainable):
         super().__init__(settings, loop)
         assert settings.team is not None
         self.roster, self._weight = roster, settings.team.team_weight if roster.slots > 1 else 0
-        for name in ("context_relabel_rate", "progress_reward"):
-            if self._weight and getattr(settings.experience, name):
-                raise UserError(
-                    f"{name} works out each agent's own reward anew, and cannot mix in the "
-                    "team's; use --team_reward 0"
-                )
+        if self._weight and (names := settings.experience.recomputing):
+            raise UserError(
+                f"{names[0]} works out each agent's own reward anew, and cannot mix in the "
+                "team's; use --team_reward 0"
+            )
         check_network_size(settings, self.device, len(roster.policies))
-        controllers = controllers_for(roster, settings, self.method_class)
+        controllers = controllers_for(roster, settings)
         self.controller = joined(controllers).to(self.device)
         central = has_central_critics(roster, settings)
         extra_inputs = [

@@ -149,9 +149,8 @@ def test_subgoal_figures():
         def choose_subgoal(self, level, observation, proposal):
             return torch.full_like(proposal, -0.75)  # the state 2.5
 
-    policy_class = type("Scripted", (POLICY,), {"method_class": Fixed})
     algorithm = OffPolicyRLAlgorithm(
-        policy_class, Counter(length=6), policy_kwargs={"meta_period": 2}
+        POLICY, Counter(length=6), policy_kwargs={"meta_period": 2, "method": Fixed}
     )
     algorithm.learn(6, "run", initial_exploration_steps=0)
 

@@ -14,7 +14,6 @@ from toys import FLAT, HIERARCHY, QUICK, ROOT, SMALL, Counter, Slider, rows_of, 
 from hrl import OffPolicyRLAlgorithm, load_policy, memory
 from hrl.cli.main import main
 from hrl.envs import register
-from hrl.policies.method import Method
 from hrl.storage.files import path_component
 
 
@@ -123,15 +122,7 @@ def test_mistakes_end_in_one_line_and_leave_no_file(command, message, capsys):
     assert not files()
 
 
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "--connected_gradients", "--cg_weights 0.01", "--cg_delta 1", "--use_fingerprints",
-        "--centralized_value_functions", "--pretrain_worker", "--pretrain_path x",
-        "--n_cpus 2", "--lam 0.9",
-        "--model_params:model_type conv", "--model_params:batch_norm", "--model_params:filters 8",
-    ],
-)  # fmt: skip
+@pytest.mark.parametrize("flag", ["--lam 0.9", "--max_kl 1"])
 def test_flags_of_missing_features_are_refused(flag, capsys):
     line = refusal(capsys, "Point2DEnv", "--policy", "hrl", *flag.split())
     assert f"{flag.split()[0].split(':')[-1].lstrip('-')} is not available" in line
@@ -241,12 +232,6 @@ def test_a_checkpoint_whose_goals_mean_something_else_is_refused():
 
     with pytest.raises(ValueError, match="relative_goals is True there and False here"):
         build().load(build(relative_goals=True).save("itr"))
-
-
-def test_a_policy_with_another_method_is_not_loaded_as_a_plain_one():
-    policy = type("Custom", (HIERARCHY["TD3"],), {"method_class": type("Mine", (Method,), {})})
-    with pytest.raises(ValueError, match="the method 'Mine'"):
-        load_policy(OffPolicyRLAlgorithm(policy, Counter, policy_kwargs=SMALL).save("itr"))
 
 
 def test_free_memory_heeds_a_containers_limit(monkeypatch):

@@ -7,6 +7,7 @@ from toys import HIERARCHY, QUICK, rows_of
 from hrl.cli import get_hyperparameters, parse_options
 from hrl.cli.hyperparameters import with_preset
 from hrl.cli.main import main
+from hrl.config import presets
 
 
 def resolve(command, policy="hrl"):
@@ -73,3 +74,25 @@ def test_the_main_job_shows_its_preset_and_its_three_goals(algorithm, capsys):
     for number, goal in enumerate(["(16, 0)", "(16, 16)", "(0, 16)"]):
         assert f"goal {goal}: success 0%" in printed
         assert rows_of(run / f"eval_{number}.csv")[-1]["episodes"] == "50"
+
+
+@pytest.mark.parametrize("algorithm", HIERARCHY)
+@pytest.mark.parametrize(
+    ("preset", "task"), [("hiro", "PointMaze"), ("hac", "UR5"), ("cher", "PointMaze")]
+)
+def test_the_papers_presets_train_every_level(preset, task, algorithm):
+    short = ("--horizon", "12", "--no_evaluate", "--meta_period", "2", "--log_dir", "run")
+    main(["train", task, "--policy", "hrl", "--alg", algorithm, "--preset", preset, *QUICK, *short])
+    row, depth = rows_of("run/train.csv")[-1], 3 if preset == "hac" else 2
+    assert all(float(row[f"level_{level}/critic_loss"]) > 0 for level in range(depth))
+
+
+def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch):
+    command = ["train", "PointMaze", "--policy", "hrl", *QUICK, "--no_evaluate", "--log_dir", "run"]
+    main(command)
+    monkeypatch.setitem(presets._TASKS, ("fast", "PointMaze"), {"gamma": 0.5, "use_huber": True})
+    main([*command, "--resume", "--total_steps", "96"])
+
+    settings = json.loads(Path("run/run.json").read_text())["policy_kwargs"]
+    assert (settings["gamma"], settings["use_huber"]) == ([0.95, 0.98], False)
+    assert int(rows_of("run/train.csv")[-1]["total/steps"]) >= 96

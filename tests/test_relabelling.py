@@ -44,9 +44,8 @@ def with_analytic_worker(algorithm, relative, horizon, period=4, seed=0):
 
 
 def corrected(policy, sample, seed=0):
-    below = partial(policy.controller.log_likelihood, 1)
     with torch.no_grad():
-        return policy.controller.method.relabel(sample, below, torch.Generator().manual_seed(seed))
+        return policy.controller.method.relabel(sample, torch.Generator().manual_seed(seed))
 
 
 both = pytest.mark.parametrize("algorithm", HIERARCHY)
@@ -111,8 +110,17 @@ def test_correction_scores_a_middle_levels_decisions_and_not_its_steps():
         return torch.zeros(len(observation))
 
     sample = policy.batches.read(0, torch.tensor([0, 6]))
-    policy.controller.method.relabel(sample, score, torch.Generator())
-    assert seen == [[0, 2, 4, 6, 8]] * 10
+    correct = partial(
+        relabelling.off_policy_correction, sample, policy.controller.method.goals, score
+    )
+    correct(torch.Generator())
+    assert [each[:5] for each in seen] == [[0, 2, 4, 6, 8]] * 10  # the sixth is masked padding
+
+    seen.clear()
+    for seed in range(30):
+        correct(torch.Generator().manual_seed(seed), most=1)
+    assert {first for first, _ in seen} == {0, 2, 4}
+    assert {second for _, second in seen} == {6, 8}
 
 
 def in_hindsight(policy, level, rate=0):

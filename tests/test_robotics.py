@@ -8,7 +8,7 @@ from toys import QUICK, rows_of
 
 from hrl import load_policy
 from hrl.cli.main import main
-from hrl.envs import make
+from hrl.envs import goal_box, make
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +19,15 @@ def comparable_joint_types(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("task", "key", "box"),
-    [("PointMaze_UMaze-v3", "success", "1"), ("FetchReach-v4", "is_success", "0.2")],
+    ("task", "key"), [("PointMaze_UMaze-v3", "success"), ("FetchReach-v4", "is_success")]
 )
-def test_a_hierarchy_trains_and_logs_success(task, key, box):
-    name, goals = f"gymnasium_robotics:{task}", ("--goal_low", f"-{box}", "--goal_high", box)
+def test_the_fast_preset_finds_a_goal_box_trains_and_logs_success(task, key, capsys, monkeypatch):
+    monkeypatch.setattr(goal_box, "RESETS", 10)
+    name, fast = f"gymnasium_robotics:{task}", ("--preset", "fast", "--num_envs", "1")
     short = ("--horizon", "10", "--evaluate", "--nb_eval_episodes", "1", "--log_dir", "run")
-    main(["train", name, "--policy", "hrl", "--relative_goals", *goals, *QUICK, *short])
+    main(["train", name, "--policy", "hrl", *fast, *QUICK, *short])
 
+    assert "the goal spaces are unbounded" in capsys.readouterr().err
     (row,) = rows_of("run/eval_0.csv")
     assert row[f"info_at_done/{key}"] == row["success_rate"]
     env = make(name)

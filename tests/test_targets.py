@@ -16,13 +16,13 @@ GOALS = {"goal_low": -10, "goal_high": 10, "gamma": 0.5, "meta_period": 2}
 
 
 def setting_goals(*goals):
-    """A hierarchy in which level i always sets goals[i]."""
+    """The settings under which level i always sets goals[i]."""
 
     class Fixed(Method):
         def choose_subgoal(self, level, observation, proposal):
             return torch.full_like(proposal, goals[level] / 10)
 
-    return type("Scripted", (GoalConditionedPolicy,), {"method_class": Fixed})
+    return {"method": Fixed}
 
 
 def check(batch, **expected):
@@ -78,7 +78,9 @@ def test_three_levels_with_relative_goals(terminates, kind):
         "intrinsic_reward_type": kind,
         "intrinsic_reward_scale": [2, 3],
     }
-    policy = collected(setting_goals(6, 3), Counter(terminates=terminates), 10, settings)
+    policy = collected(
+        GoalConditionedPolicy, Counter(terminates=terminates), 10, settings | setting_goals(6, 3)
+    )
     last = 0 if terminates else 0.5
     # negative_distance bootstraps through a termination; the other adds the box's width.
     lower_last, bonus = (0.5, 0) if kind == "negative_distance" else (last, 20)
@@ -113,13 +115,15 @@ def test_three_levels_with_relative_goals(terminates, kind):
 
 
 def test_absolute_goals_stay_as_they_are():
-    policy = collected(setting_goals(3), Counter(), 5, GOALS)
+    policy = collected(GoalConditionedPolicy, Counter(), 5, GOALS | setting_goals(3))
     check(batch_at(policy, 1, [0, 1, 4]), goal=[3] * 3, next_goal=[3] * 3, reward=[-2, -1, -2])
 
 
 def test_four_levels_with_their_own_periods_store_their_own_actions():
     settings = GOALS | {"num_levels": 4, "meta_period": [2, 3, 2]}
-    policy = collected(setting_goals(7, 5, 3), Counter(length=14), 14, settings)
+    policy = collected(
+        GoalConditionedPolicy, Counter(length=14), 14, settings | setting_goals(7, 5, 3)
+    )
 
     starts = [decisions.since(0).tolist() for decisions in policy.replay.decisions]
     assert starts == [[0, 12], [0, 6, 12], list(range(0, 14, 2)), list(range(14))]
@@ -129,7 +133,7 @@ def test_four_levels_with_their_own_periods_store_their_own_actions():
 
 def test_n_steps_are_all_scored_against_the_first_steps_goal():
     settings = GOALS | {"relative_goals": True, "n_step": [2, 3]}
-    policy = collected(setting_goals(3), Counter(), 5, settings)
+    policy = collected(GoalConditionedPolicy, Counter(), 5, settings | setting_goals(3))
 
     # From state 1 the target is 3 throughout, although a new one is set at state 2.
     check(batch_at(policy, 1, [1]), reward=[-1 - 0 / 2 - 1 / 4], next_goal=[-1], discount=[0.125])
@@ -152,8 +156,8 @@ def test_a_method_can_end_periods_early():
         def period_ends(self, level, observation, target):
             return (observation[:, 0] == 3) & (level == 0)
 
-    policy_class = type("Early", (GoalConditionedPolicy,), {"method_class": Impatient})
-    policy = collected(policy_class, Counter(length=9), 9, GOALS | {"num_levels": 3})
+    kwargs = GOALS | {"num_levels": 3, "method": Impatient}
+    policy = collected(GoalConditionedPolicy, Counter(length=9), 9, kwargs)
 
     starts = [decisions.since(0).tolist() for decisions in policy.replay.decisions[:2]]
     assert starts == [[0, 3, 7], [0, 2, 3, 5, 7]]
@@ -165,11 +169,11 @@ def test_a_method_can_replace_the_reward_and_add_a_loss():
         def intrinsic_reward(self, level, before, after, target):
             return before[..., 0] * after[..., 0]
 
-        def extra_loss(self, sample, action):
+        def extra_loss(self, sample, action, generator):
             return 1e4 * (action - 0.5).square().mean() if sample.level == 0 else 0.0
 
-    policy_class = type("Custom", (GoalConditionedPolicy,), {"method_class": Own})
-    policy = collected(policy_class, Counter(), 50, GOALS | {"actor_lr": 0.02}, meta_update_freq=1)
+    kwargs = GOALS | {"actor_lr": 0.02, "method": Own}
+    policy = collected(GoalConditionedPolicy, Counter(), 50, kwargs, meta_update_freq=1)
     for _ in range(200):
         policy.update(0)
 
@@ -195,10 +199,11 @@ def test_values_reach_the_infinite_sum_at_a_time_limit_and_not_at_a_termination(
         "batch_size": 32,
         "critic_lr": 0.01,
         "tau": 0.2,
+        "method": PaysOne,
     }
     if algorithm == "SAC":
         settings["initial_temperature"] = 1e-6
-    policy_class = type("Constant", (HIERARCHY[algorithm],), {"method_class": PaysOne})
+    policy_class = HIERARCHY[algorithm]
     # One state only, so that the value after the time limit is one that gets trained.
     env = TransformObservation(Counter(1, terminates, reward=1.0), lambda t: 0 * t, None)
     algorithm = OffPolicyRLAlgorithm(policy_class, env, meta_update_freq=1, policy_kwargs=settings)

@@ -10,7 +10,8 @@ from hrl.algorithms.collection import Meanwhile, Rollout
 from hrl.algorithms.journal import Journal
 from hrl.envs.batch import Environments
 from hrl.envs.episode import Episode
-from hrl.policies.controller import Acting, Exploration
+from hrl.policies.controller import Acting
+from hrl.policies.level import Exploration
 from hrl.replay.buffer import Step
 from hrl.seeding import derive_seed, global_states, resume_globals
 from hrl.storage.snapshots import Snapshot, resume_generator
@@ -39,7 +40,8 @@ class Collector:
         self, uniform: bool = False, meanwhile: Meanwhile = nullcontext
     ) -> tuple[Step, dict[str, Tensor], dict[int, Episode]]:
         """As `Rollout.step`, and then begin new episodes in place of those that ended."""
-        step, extras, ended = self.rollout.step(Exploration(self._noise, uniform), meanwhile)
+        exploration = Exploration(self._noise, uniform, training=True)
+        step, extras, ended = self.rollout.step(exploration, meanwhile)
         self._journal.stepped(self.rollout.actions, step.reward)
         self.rollout.reset(ended)
         self.steps += self._envs.count
@@ -64,7 +66,9 @@ class Collector:
         resume_globals(snapshot["globals"])
         if exact:
             stored, device = snapshot["controller"], self.rollout.device
-            self.rollout.state = {n: stored[n].to(device, copy=True) for n in self.rollout.state}
+            self.rollout.state = {
+                name: value.to(device, copy=True) for name, value in stored.items()
+            }
         else:
             warnings.warn(
                 "the resume is approximate: the open episodes did not come out the same from "

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from hrl.config.policy import PolicySettings
 from hrl.config.team import TeamConfig
 from hrl.config.training import LoopConfig
 from hrl.envs import registry
 from hrl.envs.array_batch import ArrayBatch
 from hrl.envs.batch import EnvBatch, Environments
+from hrl.envs.goal_box import with_goal_box
 from hrl.envs.legacy import LegacyEnv
 from hrl.envs.task import Task, attribute
 from hrl.envs.teams.batch import TeamBatch
@@ -70,11 +72,13 @@ def _batch(first: Any, make: Callable[[], Any], count: int, roster: Roster) -> E
     return TeamBatch(envs, roster) if roster.keyed else EnvBatch(envs, roster)
 
 
-def training_envs(source: Any, config: LoopConfig, team: TeamConfig | None) -> Environments:
+def training_envs(source: Any, config: LoopConfig, settings: PolicySettings) -> Environments:
     """`num_envs` copies of the environment, shared out among `env_processes` processes."""
     make = _maker(source, config, {})
     first = make()
-    roster = _roster(first, team)
+    roster = _roster(first, settings.team)
+    if settings.draws_positions and not roster.keyed:
+        roster = Roster.of_one(with_goal_box(roster.tasks[0], first))
     own, *others = shares(config.num_envs, config.env_processes)
     envs = _batch(first, make, own, roster)
     if envs.count < own or (others and _is_instance(source)):

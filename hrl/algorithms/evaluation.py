@@ -12,7 +12,8 @@ from hrl.algorithms.collection import Rollout
 from hrl.envs.batch import Environments
 from hrl.envs.episode import Episode, mean_info, mean_returns
 from hrl.errors import UserError
-from hrl.policies.controller import Acting, Exploration
+from hrl.policies.controller import Acting
+from hrl.policies.level import Exploration
 from hrl.seeding import derive_seed
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """A trained policy, rebuilt from a checkpoint alone."""
 
+import re
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from hrl.multiagent.controllers import controllers_for, joined
 from hrl.multiagent.trained import TrainedTeam
 from hrl.policies.controller import Acting
 from hrl.policies.method import Method
+from hrl.policies.own_method import method_named, with_method
 from hrl.policies.trainable import settings_of
 from hrl.storage.checkpoints import (
     checkpoints_in,
@@ -24,6 +26,7 @@ from hrl.storage.checkpoints import (
 )
 
 _SPARE_WEIGHTS = 2**26
+_OF_A_METHOD = re.compile(r"(agent_\d+\.)?method\.(?!cooperation\.)")
 
 
 class TrainedPolicy:
@@ -59,20 +62,30 @@ def numbered_checkpoint(path: Path, number: int | None) -> Path:
     return wanted
 
 
-def load_controller(path: str | PathLike[str]) -> tuple[Roster, Acting]:
+def load_controller(path: str | PathLike[str], method: Any = None) -> tuple[Roster, Acting]:
     """The agents of a checkpoint, and the controller that acts for them."""
     checkpoint = read_checkpoint(path, ["controller"])
     with damage_reported(path):
         described = checkpoint.description
-        if (method := described["method"]) != Method.__name__:
-            raise UserError(f"{path} was trained with the method {method!r}, which hrl cannot load")
         if "roster" in described:
             roster = Roster.from_json(described["roster"])
         else:
             roster = Roster.of_one(Task.from_json(described["task"]))
         settings, tensors = settings_of(checkpoint), checkpoint.tensors["controller"]
         _check_sizes(roster, settings, sum(tensor.numel() for tensor in tensors.values()))
-        controller = joined(controllers_for(roster, settings, Method))
+        trained = settings.hierarchy and settings.hierarchy.method
+        if method is None and described["method"] != Method.__name__:
+            raise UserError(
+                f"{path} acts by the method {trained or described['method']!r}, which imports a "
+                "module; if you trust it, pass it again with --method, or as method= from Python"
+            )
+    if method is None:  # its networks served the training alone
+        tensors = {k: v for k, v in tensors.items() if not (trained and _OF_A_METHOD.match(k))}
+    elif not trained or method_named(method).__name__ != trained.partition(":")[2]:
+        raise UserError(f"{path} was trained with {trained or 'no method'}; pass that")
+    settings = with_method(settings, method)
+    with damage_reported(path):
+        controller = joined(controllers_for(roster, settings))
         controller.load_state_dict(tensors)
     return roster, controller
 
@@ -97,12 +110,17 @@ def _check_sizes(roster: Roster, settings: PolicySettings, stored: int) -> None:
         raise ValueError(f"it describes about {described:,} weights and holds {stored:,}")
 
 
-def load_policy(path: str | PathLike[str]) -> TrainedPolicy | TrainedTeam:
+def load_policy(
+    path: str | PathLike[str], method: type[Method] | str | None = None
+) -> TrainedPolicy | TrainedTeam:
     """Load the latest checkpoint of a run directory, or one `checkpoints/itr-<steps>` folder.
 
     Builds no environment, imports no module that the files name, and unpickles nothing.
+
+    Args:
+        method: the run's own, if it chooses subgoals or ends periods.
     """
-    roster, controller = load_controller(path)
+    roster, controller = load_controller(path, method)
     if roster.keyed:
         return TrainedTeam(roster, controller)
     return TrainedPolicy(roster.tasks[0], controller)

@@ -12,6 +12,7 @@ from typing import Any
 from hrl.algorithms import environments, hardware, records, resuming
 from hrl.algorithms.collector import Collector
 from hrl.algorithms.display import say
+from hrl.algorithms.loading import numbered_checkpoint
 from hrl.algorithms.monitor import Callback, Monitor
 from hrl.algorithms.overlap import Overlap
 from hrl.config.options import refuse_unknown
@@ -19,6 +20,8 @@ from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
+from hrl.policies.own_method import with_method
+from hrl.policies.pretrained import take_lower_levels
 from hrl.policies.trainable import Trainable
 from hrl.storage.checkpoints import (
     RESUME,
@@ -90,8 +93,9 @@ class OffPolicyRLAlgorithm:
         self._settings = PolicySettings.from_kwargs(
             policy.algorithm, policy.hierarchical, policy_kwargs or {}, policy.multiagent
         )
+        self._settings = with_method(self._settings, self._given.get("method"))
         self._env_name = environments.name_of(env)
-        self._envs = environments.training_envs(env, self._loop, self._settings.team)
+        self._envs = environments.training_envs(env, self._loop, self._settings)
         self._evaluations = environments.evaluation_envs(eval_env, self._envs.roster, self._loop)
         environments.refuse_overlap(self._envs, self._evaluations)
         self._run: RunConfig | None = None  # set once training has begun
@@ -217,6 +221,7 @@ class OffPolicyRLAlgorithm:
         if checkpoint is None:
             if self._loaded:
                 policy.restore(self._loaded)
+            self._take_pretrained_levels()
             self._collector.begin()
         else:
             with damage_reported(str(self.log_dir)):
@@ -229,6 +234,13 @@ class OffPolicyRLAlgorithm:
                 self._monitor.resume(snapshot["monitor"])
         for evaluation in self._evaluations[:1]:
             evaluation.envs.claim_and_release()
+
+    def _take_pretrained_levels(self) -> None:
+        hierarchy = self._settings.hierarchy
+        if hierarchy and hierarchy.pretrain_path is not None:
+            path = numbered_checkpoint(Path(hierarchy.pretrain_path), hierarchy.pretrain_ckpt)
+            with damage_reported(path):
+                take_lower_levels(self._policy, read_checkpoint(path, ["controller", "learners"]))
 
     def _showing(self, run: RunConfig) -> AbstractContextManager[None]:
         if not self._loop.render and not self._loop.render_eval:

@@ -22,6 +22,7 @@ def add_run(parser: Parser) -> None:
         metavar="N",
         help="the step of the checkpoint (default: the latest)",
     )
+    add_setting(parser, "method", "the run's own method, if it chooses subgoals or ends periods")
 
 
 def make_parser(prog: str | None) -> Parser:

@@ -1,6 +1,7 @@
 """From parsed flags to the algorithm's arguments: typed first, then the preset, then defaults."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.cli.parser import ALL_OPTIONS, Arguments
@@ -8,6 +9,7 @@ from hrl.config.options import options
 from hrl.config.policy import policy_configs
 from hrl.config.presets import choose_preset, preset_settings
 from hrl.config.training import LoopConfig
+from hrl.storage.record import Record
 
 if TYPE_CHECKING:
     from hrl.policies.trainable import Trainable
@@ -23,11 +25,20 @@ def typed_flags(args: Namespace) -> dict[str, Any]:
     }
 
 
-def with_preset(args: Namespace, policy: str, algorithm: str) -> Arguments:
-    """A copy of `args` with its preset chosen, named, and filled in where nothing was typed."""
+def with_preset(
+    args: Namespace, policy: str, algorithm: str, resumed: Path | None = None
+) -> Arguments:
+    """A copy of `args` with its preset chosen, named, and filled in where nothing was typed.
+
+    Args:
+        resumed: a run directory. A run there keeps the preset's values of the day that it began.
+    """
     typed = typed_flags(args)
     preset = choose_preset(args.env_name, policy, algorithm, typed)
     added = preset_settings(preset, args.env_name, policy, algorithm, typed)
+    if resumed and (resumed / "run.json").is_file():
+        recorded = Record.read(resumed / "run.json").settings
+        added = {name: recorded.get(name, value) for name, value in added.items()}
     resolved = Arguments(**vars(args) | added | {"preset": preset})
     resolved.typed = {*typed, *added}
     return resolved

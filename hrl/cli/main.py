@@ -29,7 +29,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def _exit_status() -> Iterator[None]:
+def exit_status() -> Iterator[None]:
     """A user's mistake ends in one line and exit status 2."""
     try:
         with warnings.catch_warnings():
@@ -46,13 +46,13 @@ def _exit_status() -> Iterator[None]:
         sys.exit(141)
 
 
-@_exit_status()
+@exit_status()
 def run_command(name: str, words: Sequence[str], prog: str | None = None) -> None:
     """Run one of `COMMANDS`. Its help calls it `prog`, or else by the script's name."""
     import_module(COMMANDS[name][1]).command(words, prog)
 
 
-@_exit_status()
+@exit_status()
 def train_command(policy: str, words: Sequence[str]) -> None:
     """Run a training script, whose policy is fixed."""
     from hrl.cli.train import parse_and_train

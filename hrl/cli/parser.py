@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 
 from hrl.cli import values
 from hrl.config.levels import LevelConfig, SACConfig, TD3Config
+from hrl.config.networks import NetworkConfig
 from hrl.config.options import Option, options
-from hrl.config.planned import NetworkConfig, OnPolicyConfig
+from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
 from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
-from hrl.errors import did_you_mean, printable
+from hrl.errors import UserError, did_you_mean, printable
 
 ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, pettingzoo:MODULE or my_module:make_env"
 NEGATIVE_NUMBER = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14 on
@@ -126,9 +127,23 @@ def add_setting(parser: Parser, name: str, text: str | None = None) -> None:
         f"--{name}",
         type=partial(values.read, option),
         nargs="+" if option.many else None,
-        metavar=_METAVARS[option.kind],
+        metavar=_METAVARS.get(option.kind, "TEXT"),
         help=text or option.help,
     )
+
+
+def method_options(words: Sequence[str]) -> dict[str, Option]:
+    """The settings of the class that `--method` names among `words`. This imports its module."""
+    parser = Parser(add_help=False, allow_abbrev=False)
+    add_setting(parser, "method")
+    if (name := parser.parse_known_args(list(words))[0].method) is None:
+        return {}
+    from hrl.policies.own_method import method_named  # it loads torch
+
+    own = options(method_named(name))
+    for taken in own.keys() & {*ALL_OPTIONS, "env_name", "policy", "typed", "help"}:
+        raise UserError(f"the setting {taken} of {name} is one of hrl's flags too; rename it")
+    return own
 
 
 class TrainingParser(Parser):
@@ -146,6 +161,7 @@ class TrainingParser(Parser):
         )
         self._defaults_in_vars: dict[str, Any] = {"env_name": None}
         self._flags: list[str] = []
+        self._hierarchical = hierarchical
         self._negative_number_matcher = NEGATIVE_NUMBER
         self.add_argument(
             "env_name", nargs="?", default=argparse.SUPPRESS, metavar="ENV", help=ENV_HELP
@@ -166,7 +182,16 @@ class TrainingParser(Parser):
         """Parse `words`. Unknown ones are an error if `strict`, and otherwise a warning."""
         arguments = Arguments(**self._defaults_in_vars)
         arguments.typed = set()
+        own = method_options(words) if self._hierarchical else {}
+        group = self.add_argument_group("the method's own")
+        for option in own.values():
+            _add_flag(group, option, per_level=False)
+            self._flags += spellings(option)
         _, unknown = self.parse_known_args(list(words), arguments)
+        if typed := [name for name in own if name in arguments.typed]:
+            given = {name: vars(arguments).pop(name) for name in typed}
+            arguments.method_kwargs = (arguments.method_kwargs or {}) | given
+            arguments.typed = arguments.typed - set(typed) | {"method_kwargs"}
         if not arguments.env_name and unknown and not unknown[0].startswith("-"):
             arguments.env_name = unknown.pop(0)
         if unknown and strict:

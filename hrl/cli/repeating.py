@@ -25,13 +25,14 @@ def with_record(args: Namespace, record: Record, class_name: str) -> Arguments:
     if not args.env_name:
         trust.check_name(name, "as ENV")
     trust.check_options(name, options, typed.get("env_kwargs") or {})
-    if record.settings["ckpt_path"] is not None and "ckpt_path" not in typed:
-        raise UserError(
-            f"that run began from {record.settings['ckpt_path']!r}; pass --ckpt_path again"
-        )
+    for flag, verb in trust.OUTSIDE.items():
+        if record.settings.get(flag) is not None and flag not in typed:
+            raise UserError(f"that run {verb} {record.settings[flag]!r}; pass --{flag} again")
     recorded = {k: v for k, v in record.settings.items() if k not in _OF_THE_OCCASION}
     values = recorded | {"alg": record.algorithm, "preset": "none"} | typed | {"env_name": name}
     values["env_kwargs"] = options | (typed.get("env_kwargs") or {}) or None
+    if values.get("method") and record.settings.get("method_kwargs"):
+        values["method_kwargs"] = record.settings["method_kwargs"] | typed.get("method_kwargs", {})
     filled = Arguments(**vars(args) | values)
     filled.typed = set(values)
     return filled

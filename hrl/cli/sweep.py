@@ -3,7 +3,7 @@
 import re
 import sys
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, takewhile
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import Any
 
 from hrl import cluster
 from hrl.cli import sweep_settings
-from hrl.cli.parser import NEGATIVE_NUMBER, Parser
+from hrl.cli.parser import NEGATIVE_NUMBER, Parser, method_options
 from hrl.cli.sweep_file import read_sweep
 from hrl.cli.train import POLICIES
+from hrl.config.options import Option
 from hrl.errors import UserError
 from hrl.experiments.sweeps.grid import MAX_TRIALS, Grid
 
@@ -84,7 +85,7 @@ def command(words: Sequence[str], prog: str | None) -> None:
     args, rest = make_parser(prog).parse_known_args(words[len(tasks) :])
     file = Path(tasks.pop(0)) if tasks and tasks[0].lower().endswith(".toml") else None
     written = read_sweep(file) if file else Grid()
-    grid = _with_flags(written, tasks, args)
+    grid = _with_flags(written, tasks, args, method_options(rest))
     cells = grid.cells(_typed_settings(args, rest) if grid.tasks else {})
     count = len(cells) * len(grid.seeds)
     if args.index is not None and args.index >= count:
@@ -105,11 +106,13 @@ def command(words: Sequence[str], prog: str | None) -> None:
         sys.exit(1)
 
 
-def _with_flags(grid: Grid, tasks: Sequence[str], args: Namespace) -> Grid:
+def _with_flags(
+    grid: Grid, tasks: Sequence[str], args: Namespace, of_method: Mapping[str, Option]
+) -> Grid:
     """What is typed replaces what the file says."""
     vary: dict[str, list[Any]] = {}
     for name, *words in args.vary:
-        option = sweep_settings.option_named(name)
+        option = of_method.get(name) or sweep_settings.option_named(name)
         if option.name in vary:
             raise UserError(f"--vary names {name} twice; list its values once")
         vary[option.name] = [sweep_settings.typed_value(option, word) for word in words]

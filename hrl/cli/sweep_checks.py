@@ -19,6 +19,7 @@ from hrl.errors import UserError, warn
 from hrl.experiments import trust
 from hrl.experiments.sweeps.grid import Cell, Grid
 from hrl.experiments.sweeps.trials import Trial, blamed_on
+from hrl.policies.own_method import with_method
 from hrl.storage.record import Record
 
 if TYPE_CHECKING:
@@ -61,12 +62,11 @@ def _prepare(cell: Cell) -> tuple[list[str], Record, Callable[[], None]]:
     hp = get_hyperparameters(args, policy)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))
-    record = records.run_record(
-        LoopConfig(**pick(LoopConfig, hp)),
-        PolicySettings.from_kwargs(
-            algorithm, policy.hierarchical, hp["policy_kwargs"], policy.multiagent
-        ),
+    of_policy = PolicySettings.from_kwargs(
+        algorithm, policy.hierarchical, hp["policy_kwargs"], policy.multiagent
     )
+    loop = LoopConfig(**pick(LoopConfig, hp))
+    record = records.run_record(loop, with_method(of_policy, args.method))
     record |= {"env_name": cell.task, "policy_name": policy.__name__, "algorithm": algorithm}
     record |= {"evaluate": command.evaluate, "run": vars(run), "date/time": ""}
     rehearse = partial(_rehearse, policy, cell.task, hp, command.evaluate, run.ckpt_path)
@@ -82,6 +82,7 @@ def _rehearse(
     with closing(OffPolicyRLAlgorithm(policy, task, task if evaluate else None, **hp)) as built:
         if start is not None:
             built.load(start)
+        built._take_pretrained_levels()
 
 
 def refuse_untrusted(path: Path, grid: Grid, typed_tasks: Sequence[str]) -> None:
@@ -97,6 +98,8 @@ def refuse_untrusted(path: Path, grid: Grid, typed_tasks: Sequence[str]) -> None
     for settings in (grid.settings, *grid.variants.values(), *varied):
         if "ckpt_path" in settings:
             raise refuse("names a checkpoint to read")
+        for name in settings.keys() & trust.OUTSIDE.keys():
+            raise refuse(f"gives {name}, which reads a file or imports a module")
         for task in typed_tasks or grid.tasks:
             try:
                 trust.check_options(task, settings.get("env_kwargs") or {}, ())

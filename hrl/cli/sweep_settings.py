@@ -77,7 +77,7 @@ def typed_value(option: Option, word: str) -> Any:
     """One value of `--vary`. Spaces part the items of a list."""
     if option.kind is bool:
         return checked(option, {"true": True, "false": False}.get(word.lower(), word))
-    whole = option.kind is dict or option.name in ("policy", "ckpt_path")
+    whole = option.kind is dict or option.name in ("policy", "ckpt_path", "pretrain_path")
     try:
         items = [values.read(option, item) for item in ([word] if whole else word.split() or [""])]
     except ArgumentTypeError as error:
@@ -89,7 +89,7 @@ def typed_value(option: Option, word: str) -> Any:
 
 def flags(name: str, value: Any) -> list[str]:
     """The words that give a setting this value."""
-    flag = spellings(_OPTIONS[name])[0]
+    flag = spellings(_OPTIONS[name])[0] if name in _OPTIONS else f"--{name}"  # a method's own
     if isinstance(value, bool):
         return [flag if value else f"--no_{name}"]
     return [flag, *map(_word, value)] if isinstance(value, list) else [f"{flag}={_word(value)}"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.parser import Parser, TrainingParser
 from hrl.cli.repeating import record_at, with_record
+from hrl.cli.seeds import train_apart
 from hrl.config.levels import LEVEL_CONFIGS
 from hrl.config.options import options, pick
 from hrl.config.planned import OnPolicyConfig
@@ -98,7 +99,7 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
         with writing(Path(base_dir)):
             Path(base_dir).mkdir(parents=True, exist_ok=True)
     algorithm = algorithm_named(args.alg)
-    args = with_preset(args, policy, algorithm)
+    given, args = args, with_preset(args, policy, algorithm)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))
     OnPolicyConfig(**pick(OnPolicyConfig, typed))  # refuses whichever was typed
@@ -112,14 +113,26 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
 
     trained = policy_class(policy, algorithm)
     _warn_of_idle_flags(args, set(typed), algorithm, kind)
+    if command.n_cpus > 1 and len(seeds) > 1:
+        flags = typed_flags(given) | {"env_name": args.env_name, "verbose": 0, "n_training": 1}
+        flags = {name: value for name, value in flags.items() if name not in ("n_cpus", "config")}
+        runs = [
+            flags | {"seed": seed, "log_dir": command.log_dir and str(place)}
+            for seed, place in zip(seeds, places, strict=True)
+        ]
+        train_apart(runs, command.n_cpus, str(base_dir), policy)
+        return
     for seed, place in zip(seeds, places, strict=True):
+        if command.resume and isinstance(place, Path):
+            args = with_preset(given, policy, algorithm, resumed=place)
+            run = RunConfig(**pick(RunConfig, vars(args)))
         run_exp(
             env=args.env_name,
             policy=trained,
             hp=get_hyperparameters(args, trained),
             steps=run.total_steps,
             dir_name=place,
-            evaluate=command.evaluate,
+            evaluate=args.evaluate,
             seed=seed,
             eval_interval=run.eval_interval,
             log_interval=run.log_interval,
@@ -166,6 +179,25 @@ def _warn_of_idle_flags(args: Namespace, typed: set[str], algorithm: str, kind: 
         (["actor_update_freq"], "with SAC", algorithm == "SAC"),
         (["meta_update_freq"], "with a flat policy", not kind.hierarchical),
         (["subgoal_testing_rate"], "without --hindsight", not args.hindsight),
+        (["correction_steps"], "without --off_policy_corrections", not args.off_policy_corrections),
+        (["cg_weights", "cg_delta"], "without --connected_gradients", not args.connected_gradients),
+        (["cg_weights"], "with --cg_delta", args.cg_delta is not None),
+        (
+            ["context_hindsight_window"],
+            "without --context_hindsight_rate",
+            not args.context_hindsight_rate,
+        ),
+        (
+            ["filters", "kernel_sizes", "strides"],
+            "without the conv model",
+            args.model_type != "conv",
+        ),
+        (
+            ["image_height", "image_width", "image_channels"],
+            "without the conv model or ignore_image",
+            args.model_type != "conv" and not args.ignore_image,
+        ),
+        (["n_cpus"], "with a single run", args.n_training == 1),
         (["render_eval"], "without --evaluate", not args.evaluate),
         (["n_agents"], "without --shared", not args.shared),
         (["global_state"], "without --maddpg", not args.maddpg),

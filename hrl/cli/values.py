@@ -38,7 +38,7 @@ _READERS: dict[type, tuple[Callable[[str], Any], str]] = {
     dict: (json_object, """a JSON object, quoted as in '{"goal": [0, 16]}'"""),
 }
 
-_NONE_IS_TEXT = ("preset", "log_dir", "ckpt_path")
+_NONE_IS_TEXT = ("preset", "log_dir", "ckpt_path", "pretrain_path")
 
 
 def read(option: Option, word: str) -> Any:

@@ -6,8 +6,8 @@ The dictionaries are views of the defaults: pass changed copies as `policy_kwarg
 from typing import Any
 
 from hrl.config.levels import LevelConfig, SACConfig, TD3Config
+from hrl.config.networks import NetworkConfig
 from hrl.config.options import options
-from hrl.config.planned import NetworkConfig
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
 from hrl.config.team import TeamConfig
 

@@ -1,7 +1,8 @@
 """Settings of one learner. In a hierarchy each takes one value, or one per level, top first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from hrl.config.networks import NetworkConfig
 from hrl.config.options import (
     AT_LEAST_ONE,
     FRACTION,
@@ -31,6 +32,11 @@ class LevelConfig(Config):
     )
     gamma: float = setting(0.99, "discount per decision", FRACTION, core=True)
     n_step: int = setting(1, "decisions whose rewards a target adds up", AT_LEAST_ONE)
+    min_value: float | None = setting(
+        None,
+        "clip the critics' targets between this and 0, as HAC bounds its values",
+        Range(lambda x: x < 0, "a number below 0"),
+    )
     use_huber: bool = setting(False, "Huber loss in place of squared error", core=True)
     l2_penalty: float = setting(0.0, "weight of the actor's L2 penalty", NON_NEGATIVE)
     actor_value: str | None = setting(
@@ -63,6 +69,7 @@ class LevelConfig(Config):
     heading_key: str | None = setting(
         None, "observation key of a unit vector; the direction encoding is relative to it"
     )
+    network: NetworkConfig = field(default=NetworkConfig(), metadata={"derived": True})
 
     @property
     def state_parts(self) -> list[str]:

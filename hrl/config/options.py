@@ -6,10 +6,10 @@ The flags, the default dictionaries and the manual's table all derive from these
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from numbers import Real
 from types import UnionType
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from hrl.errors import UserError, did_you_mean
 
@@ -51,10 +51,11 @@ class Option:
         value = _plain(value)
         if value is None and self.optional:
             return None
-        if self.many and isinstance(value, tuple) and value:
-            return tuple(self._checked_item(item) for item in value)
         if self.many and value == self.default:
-            return value
+            return self.default
+        if self.many and isinstance(value, tuple) and value:
+            nested = isinstance(self.default, tuple) and tuple in map(type, self.default)
+            return tuple(map(self.checked if nested else self._checked_item, value))
         return self._checked_item(value)
 
     def _checked_item(self, value: Any) -> Any:
@@ -91,18 +92,27 @@ def setting(default: T, help: str, within: Range = ANY, **details: Any) -> T:
 
 
 def options(config: type) -> dict[str, Option]:
-    """The settings of a `Config` class, by name."""
+    """The settings of a dataclass, by name."""
     found = {}
     for item in fields(config):
-        types = get_args(item.type) if isinstance(item.type, UnionType) else (item.type,)
+        if item.metadata.get("derived"):
+            continue
+        hint: Any = get_type_hints(config)[item.name] if isinstance(item.type, str) else item.type
+        types = get_args(hint) if get_origin(hint) in (UnionType, Union) else (hint,)
         first: Any = types[0]
+        kind = get_args(first)[0] if get_origin(first) is tuple else get_origin(first) or first
+        if kind not in (bool, int, float, str, dict) or item.default is MISSING:
+            raise UserError(
+                f"{config.__name__}.{item.name} cannot be a setting; give it a default and the "
+                "type bool, int, float, str or a tuple of one of those, or do not annotate it"
+            )
         found[item.name] = Option(
             name=item.name,
             default=item.default,
-            kind=get_args(first)[0] if get_origin(first) is tuple else get_origin(first) or first,
+            kind=kind,
             many=any(get_origin(member) is tuple for member in types),
             optional=type(None) in types,
-            **item.metadata,
+            **{"help": "", **item.metadata},
         )
     return found
 

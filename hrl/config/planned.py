@@ -15,28 +15,6 @@ def _planned(default: T, help: str, **details: Any) -> T:
     return setting(default, help, planned=True, **details)
 
 
-def _model(default: T, name: str) -> T:
-    return _planned(default, "network option", flags=(f"--model_params:{name}",))
-
-
-@dataclass(frozen=True, kw_only=True)
-class NetworkConfig(Config):
-    """Further network options."""
-
-    act_fun: str = _model("relu", "act_fun")
-    model_type: str = _model("fcnet", "model_type")
-    batch_norm: bool = _model(False, "batch_norm")
-    dropout: bool = _model(False, "dropout")
-    ignore_image: bool = _model(False, "ignore_image")
-    image_height: int = _model(32, "image_height")
-    image_width: int = _model(32, "image_width")
-    image_channels: int = _model(3, "image_channels")
-    filters: tuple[int, ...] = _model((16, 16, 16), "filters")
-    kernel_sizes: tuple[int, ...] = _model((5, 5, 5), "kernel_sizes")
-    strides: tuple[int, ...] = _model((2, 2, 2), "strides")
-    ignore_flat_channels: tuple[int, ...] = _model((), "ignore_flat_channels")
-
-
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(Config):
     """PPO and TRPO."""

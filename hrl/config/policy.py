@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Self
 
 from hrl.config.levels import LEVEL_CONFIGS, LevelConfig
+from hrl.config.networks import NetworkConfig
 from hrl.config.options import (
     AT_LEAST_ONE,
     FRACTION,
@@ -19,12 +20,12 @@ from hrl.config.options import (
     refuse_unknown,
     setting,
 )
-from hrl.config.planned import NetworkConfig, OnPolicyConfig
+from hrl.config.planned import OnPolicyConfig
 from hrl.config.team import TeamConfig
 from hrl.errors import UserError
 
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
-INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS))
+INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS), "sparse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,28 @@ class ExperienceConfig(Config):
     progress_reward: bool = setting(
         False, "pay the top level the rise in symlog(reward_scale x compute_reward) per decision"
     )
+    final_reward: bool = setting(
+        False,
+        "pay the top level compute_reward once, where each decision ends; 0 means that the goal "
+        "is reached, and nothing follows",
+    )
+    context_hindsight_rate: float = setting(
+        0.0, "share of the top level's samples whose desired_goal is a later position", FRACTION
+    )
+    context_hindsight_window: int = setting(
+        10, "decisions within which that position is reached", Range(lambda x: x >= 2, "2 or more")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.final_reward and self.progress_reward:
+            raise UserError("final_reward and progress_reward both replace the reward; give one")
+
+    @property
+    def recomputing(self) -> list[str]:
+        """The settings in force that work the task's reward out anew."""
+        names = "context_relabel_rate", "context_hindsight_rate", "progress_reward", "final_reward"
+        return [name for name in names if getattr(self, name)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +94,35 @@ class HierarchyConfig(Config):
     cost_key: str | None = setting(
         None, "observation key of a cost, taken off each step's scaled intrinsic reward"
     )
+    frontier_rate: float = setting(
+        0.0,
+        "share of training episodes in which the top level ignores desired_goal, heads for a "
+        "rarely visited position, and wanders on from there",
+        FRACTION,
+    )
     off_policy_corrections: bool = setting(False, "relabel old goals as HIRO does", core=True)
+    correction_steps: int | None = setting(
+        None,
+        "score its candidates on only this many lower decisions, drawn at random",
+        AT_LEAST_ONE,
+    )
     hindsight: bool = setting(False, "replay goals as the states that were reached", core=True)
     subgoal_testing_rate: float = setting(
-        0.3, "with --hindsight, unmodified samples per hindsight sample", FRACTION, core=True
+        0.3,
+        "with --hindsight, unmodified samples per hindsight sample; with --subgoal_penalty, the "
+        "share of subgoals that are tested",
+        FRACTION,
+        core=True,
+    )
+    subgoal_penalty: float = setting(
+        0.0, "HAC's hindsight and subgoal testing: what a tested goal costs if missed", NON_NEGATIVE
+    )
+    early_return: bool = setting(False, "a period also ends when its goal is reached")
+    subgoal_threshold: float | tuple[float, ...] | None = setting(
+        None,
+        "a goal is reached within this in every entry; one, or one per entry; unset, the "
+        "environment's, or a tenth of the half-range",
+        POSITIVE,
     )
     position_goals: bool = setting(
         False, "goals are points of achieved_goal, whatever goal space the environment declares"
@@ -88,25 +136,34 @@ class HierarchyConfig(Config):
     goal_high: float | tuple[float, ...] | None = setting(
         None, "upper bounds of the goals; one, or one per entry"
     )
-    use_fingerprints: bool = setting(False, "observe training progress", core=True, planned=True)
+    use_fingerprints: bool = setting(
+        False, "levels that set goals also see how much of the run is done", core=True
+    )
     fingerprint_range: tuple[float, ...] | Any = setting(
-        ((0, 0), (5, 5)), "bounds of the fingerprint", planned=True, flags=()
+        ((0, 0), (5, 5)), "the lows and the highs of the fingerprint's two entries", flags=()
     )
     centralized_value_functions: bool = setting(
-        False, "critics see all levels", core=True, planned=True
+        False, "each level's critics see the goals and actions of all levels", core=True
     )
     connected_gradients: bool = setting(
         False,
-        "CHER's update",
+        "CHER: a level's actor also maximises the return of the level below",
         core=True,
-        planned=True,
         flags=("--connected_gradients", "--cooperative_gradients"),
     )
-    cg_weights: float = setting(0.0005, "CHER's weight", core=True, planned=True)
-    cg_delta: float | None = setting(None, "CHER's desired lower-level return", planned=True)
-    pretrain_worker: bool = setting(False, "train the lower levels on random goals", planned=True)
-    pretrain_path: str | None = setting(None, "run that supplies the lower levels", planned=True)
-    pretrain_ckpt: int | None = setting(None, "checkpoint number in that run", planned=True)
+    cg_weights: float = setting(0.0005, "the weight of that return", NON_NEGATIVE, core=True)
+    cg_delta: float | None = setting(None, "adapt the weight so that the return reaches this")
+    pretrain_worker: bool = setting(
+        False, "the top level draws uniform goals and never learns, so as to train those below"
+    )
+    pretrain_path: str | None = setting(None, "run or checkpoint that supplies the lower levels")
+    pretrain_ckpt: int | None = setting(
+        None, "the step of that run's checkpoint; unset, the latest", NON_NEGATIVE
+    )
+    method: str | None = setting(None, "your own subclass of hrl.Method, as my_module:MyMethod")
+    method_kwargs: dict[str, Any] | None = setting(
+        None, "its settings, as JSON; each is also a flag of its own"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,6 +171,19 @@ class HierarchyConfig(Config):
             self.per_lower_level(name)
         if self.position_goals and self.goal_indices is not None:
             raise UserError("position_goals and goal_indices both choose the goals; give only one")
+        if self.subgoal_penalty and not self.hindsight:
+            raise UserError("subgoal_penalty is a part of HAC's hindsight; add --hindsight")
+        if self.connected_gradients and self.centralized_value_functions:
+            raise UserError(
+                "centralized_value_functions already sends a level's gradient through those "
+                "below; leave out either it or connected_gradients"
+            )
+        if [len(b) for b in self.fingerprint_range if isinstance(b, tuple)] != [2, 2]:
+            raise UserError("fingerprint_range is two lows and two highs, as in ([0, 0], [5, 5])")
+        if self.pretrain_ckpt is not None and self.pretrain_path is None:
+            raise UserError("pretrain_ckpt numbers a checkpoint of pretrain_path; give that too")
+        if self.method_kwargs and self.method is None:
+            raise UserError("method_kwargs are the settings of a method; name it with --method")
         if (self.goal_low is None) != (self.goal_high is None):
             raise UserError("only one of goal_low and goal_high is given; give both")
 
@@ -131,6 +201,7 @@ class PolicySettings:
     experience: ExperienceConfig
     hierarchy: HierarchyConfig | None
     team: TeamConfig | None = None
+    method_class: Any = None  # the user's, once it has been asked for; files only ever name it
 
     @classmethod
     def from_kwargs(
@@ -140,29 +211,35 @@ class PolicySettings:
         values = flatten_kwargs(kwargs)
         owner = f"a {'hierarchical' if hierarchical else 'flat'} {algorithm} policy"
         refuse_unknown(values, owner, *policy_configs(algorithm, hierarchical, multiagent))
-        for unavailable in (NetworkConfig, OnPolicyConfig):
-            unavailable(**pick(unavailable, values))
+        OnPolicyConfig(**pick(OnPolicyConfig, values))  # refuses any that is not at its default
+        if values.get("method") is not None:
+            values["method"] = name_of_class(values["method"])
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
         experience = ExperienceConfig(**pick(ExperienceConfig, values))
         if hierarchy and experience.action_repeat > 1:
             raise UserError("action_repeat is for flat policies; in a hierarchy, use meta_period")
+        team = TeamConfig(**pick(TeamConfig, values)) if multiagent else None
+        if team and team.maddpg and hierarchy and hierarchy.centralized_value_functions:
+            raise UserError(
+                "critics see either the other agents or the other levels; leave out maddpg or "
+                "centralized_value_functions"
+            )
         return cls(
             algorithm=algorithm,
             levels=_split_levels(LEVEL_CONFIGS[algorithm], values, depth),
             experience=experience,
             hierarchy=hierarchy,
-            team=TeamConfig(**pick(TeamConfig, values)) if multiagent else None,
+            team=team,
         )
 
     def to_kwargs(self) -> dict[str, Any]:
         """Every setting, as `from_kwargs` reads it; a list only where the levels differ."""
         kwargs = {
             name: getattr(config, name)
-            for config in (self.experience, self.hierarchy, self.team)
+            for config in (self.experience, self.levels[0].network, self.hierarchy, self.team)
             if config is not None
-            for name, option in options(type(config)).items()
-            if option.core or not option.planned
+            for name in options(type(config))
         }
         for name in options(type(self.levels[0])):
             values = [getattr(level, name) for level in self.levels]
@@ -173,6 +250,15 @@ class PolicySettings:
     def configs(self) -> tuple[type[Config], ...]:
         """The groups that these settings come from."""
         return policy_configs(self.algorithm, self.hierarchy is not None, self.team is not None)
+
+    @property
+    def draws_positions(self) -> bool:
+        """Whether it needs to know where the position can be."""
+        levels = self.hierarchy
+        names = levels and (
+            levels.frontier_rate or (levels.position_goals and levels.goal_low is None)
+        )
+        return bool(names or self.experience.context_relabel_rate)
 
     @property
     def periods(self) -> tuple[int, ...]:
@@ -190,6 +276,11 @@ def policy_configs(
     last = HierarchyConfig if hierarchical else OnPolicyConfig
     team = [TeamConfig] if multiagent else []
     return LEVEL_CONFIGS[algorithm], ExperienceConfig, NetworkConfig, last, *team
+
+
+def name_of_class(kind: Any) -> Any:
+    """`module:Class` for a class. Anything else is returned as it is."""
+    return f"{kind.__module__}:{kind.__name__}" if isinstance(kind, type) else kind
 
 
 def flatten_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -210,6 +301,8 @@ def _split_levels(
         nested = layers and all(isinstance(widths, list | tuple) for widths in layers)
         given["layers"] = layers if nested else [layers]
     columns = {name: one_each(name, value, depth, "level") for name, value in given.items()}
+    network = NetworkConfig(**pick(NetworkConfig, values))
+    columns["network"] = (network, *[network.below_the_top()] * (depth - 1))
     return tuple(
         config(**{name: column[level] for name, column in columns.items()})
         for level in range(depth)

@@ -1,4 +1,8 @@
-"""Named bundles of settings, keyed by task, policy and algorithm. None changes the environment."""
+"""Named bundles of settings, keyed by task, policy and algorithm. None changes the environment.
+
+A released preset may change its values and gain settings, but never lose one: a run that is resumed
+takes from its own record whichever settings the preset names.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -55,12 +59,64 @@ _FAST = {
     "random_action_rate": ByLevel(0.2, 0.0),
 }
 
+# Nachum et al. 2018, with their code's batch size and loss
+_HIRO = {
+    "total_steps": 10_000_000,
+    "evaluate": True,
+    "relative_goals": True,
+    "off_policy_corrections": True,
+    "state_inputs": ByLevel("all", "without_position"),
+    "layers": [300, 300],
+    "batch_size": 100,
+    "actor_lr": 1e-4,
+    "critic_lr": 1e-3,
+    "use_huber": True,
+}
+# Levy et al. 2019, with H = 10. 40 updates per 600 steps are theirs on the UR5.
+_HAC = {
+    "evaluate": True,
+    "eval_interval": 15_000,
+    "initial_exploration_steps": 3000,
+    "nb_rollout_steps": 15,
+    "meta_update_freq": 1,
+    "num_levels": 3,
+    "hindsight": True,
+    "subgoal_penalty": 10.0,
+    "early_return": True,
+    "intrinsic_reward_type": "sparse",
+    "final_reward": True,
+    "context_hindsight_rate": 0.75,
+    "min_value": -10.0,
+    "layers": [64, 64, 64],
+    "batch_size": 1024,
+    "actor_lr": 1e-3,
+    "critic_lr": 1e-3,
+    "gamma": 0.98,
+    "tau": 1.0,
+    "random_action_rate": 0.2,
+}
+# Kreidieh et al. 2019, as h-baselines runs it on AntMaze
+_CHER = {
+    "total_steps": 3_000_000,
+    "evaluate": True,
+    "relative_goals": True,
+    "connected_gradients": True,
+    "cg_weights": 0.005,
+    "use_huber": True,
+}
+
 # (preset, policy, algorithm) -> settings, for any task
 _PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
     ("fast", "hrl", "SAC"): _FAST
     | {"initial_temperature": 0.1, "target_entropy": ByLevel(-0.5, None)},
     ("fast", "hrl", "TD3"): _FAST
     | {"noise": ByLevel(0.3, 0.2), "nb_train_steps": 3, "meta_update_freq": 3},
+    ("hiro", "hrl", "TD3"): _HIRO | {"noise": ByLevel(0.1, 1 / 30)},
+    ("hiro", "hrl", "SAC"): _HIRO,
+    ("hac", "hrl", "TD3"): _HAC | {"actor_update_freq": 1, "target_policy_noise": 0.0},
+    ("hac", "hrl", "SAC"): _HAC | {"initial_temperature": 0.1},
+    ("cher", "hrl", "TD3"): _CHER,
+    ("cher", "hrl", "SAC"): _CHER,
 }
 
 # (preset, task) -> changes for that task. A task listed under `fast` takes it unasked.
@@ -71,6 +127,8 @@ _TASKS: dict[tuple[str, str], dict[str, Any]] = {
         "cost_key": "hint_tilt",
     },
     ("fast", "PointMaze"): {"total_steps": 96_000, "eval_interval": 16_000},
+    ("hiro", "AntGather"): {"state_inputs": "all"},  # it has no achieved_goal to hide
+    ("cher", "AntGather"): {"total_steps": 1_000_000, "cg_weights": 0.01, "reward_scale": 10.0},
 }
 
 _SMALL = {
@@ -129,6 +187,8 @@ _YIELDS = {
     "goal_indices": ["position_goals", "heading_key"],
     "position_goals": ["heading_key"],
     "goal_encoding": ["heading_key"],
+    "final_reward": ["progress_reward"],
+    "progress_reward": ["final_reward"],
     "layer_norm": ["critic_layer_norm"],
     "nb_eval_episodes": ["nb_final_eval_episodes"],
 }
@@ -159,7 +219,9 @@ def preset_settings(
         )
     settings = road or _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
     overridden = {*typed, *(name for flag in typed for name in _YIELDS.get(flag, ()))}
-    lower_levels = typed.get("num_levels", HierarchyConfig.num_levels) - 1
+    if typed.get("hindsight") is False:
+        overridden.add("subgoal_penalty")
+    lower_levels = {**settings, **typed}.get("num_levels", HierarchyConfig.num_levels) - 1
     return {
         name: [value.top, *[value.below] * lower_levels] if isinstance(value, ByLevel) else value
         for name, value in settings.items()

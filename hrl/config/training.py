@@ -13,12 +13,14 @@ class CommandConfig(Config):
 
     alg: str = setting("TD3", "TD3 or SAC, in any letter case", core=True)
     preset: str | None = setting(
-        None, "fast, or none for the plain defaults; unset, a task that has fast takes it"
+        None,
+        "fast; hiro, hac or cher; or none for the plain defaults; unset, a task that has fast "
+        "takes it",
     )
     evaluate: bool = setting(False, "evaluate the policy as it trains", core=True)
     n_training: int = setting(1, "runs to make, each with the next seed", AT_LEAST_ONE, core=True)
     log_dir: str | None = setting(None, "the run directory; unset, a new one under data/")
-    n_cpus: int = setting(1, "processes to spread runs over", planned=True)
+    n_cpus: int = setting(1, "how many of those runs to make at once, quietly", AT_LEAST_ONE)
     resume: bool = setting(False, "continue the run in --log_dir, or start it if there is none")
     config: str | None = setting(None, "a run's run.json, to repeat it; typed flags override it")
 

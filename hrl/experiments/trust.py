@@ -6,6 +6,9 @@ from typing import Any
 from hrl.envs import registry
 from hrl.errors import UserError
 
+# Settings that name a file or a module, and what a run did with it.
+OUTSIDE = {"ckpt_path": "began from", "pretrain_path": "took levels from", "method": "imported"}
+
 
 def check_name(name: str, how: str) -> None:
     """Raise unless a recorded environment is harmless. `how` says how to pass it again."""

@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 from hrl.config.levels import SACConfig, TD3Config
 from hrl.learners.draws import chance, normal_like, uniform
 from hrl.learners.losses import squashed_log_prob
-from hrl.learners.networks import MLP
+from hrl.learners.networks import MLP, actor_network
 
 LOG_STD_RANGE = (-20.0, 2.0)
 ATANH_LIMIT = 1 - 1e-6  # atanh is infinite at the action bounds
@@ -47,7 +47,7 @@ class DeterministicActor(Actor):
 
     def __init__(self, input_size: int, action_size: int, config: TD3Config) -> None:
         super().__init__()
-        self.network = MLP([input_size, *config.layers, action_size], config.layer_norm)
+        self.network = actor_network(input_size, action_size, config)
         self.action_size = action_size
         self.noise = config.noise
 
@@ -67,7 +67,7 @@ class GaussianActor(Actor):
 
     def __init__(self, input_size: int, action_size: int, config: SACConfig) -> None:
         super().__init__()
-        self.network = MLP([input_size, *config.layers, 2 * action_size], config.layer_norm)
+        self.network = actor_network(input_size, 2 * action_size, config)
         self.action_size = action_size
 
     def _gaussian(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ At these sizes autograd's bookkeeping costs as much as a third of the arithmetic
 ordinary autograd code, and `forward` itself can be differentiated to any order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,17 +23,23 @@ class Weights(NamedTuple):
     shift: Tensor | None = None
 
 
-def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None) -> Tensor:
+def forward(
+    x: Tensor,
+    layers: Sequence[Weights],
+    saved: list[Any] | None = None,
+    activate: Callable[[Tensor, int], Tensor] | None = None,
+) -> Tensor:
     """Hidden blocks of (affine, optional layer norm, ReLU), then an affine output.
 
     Args:
         x: [B, I], shared by all members of an ensemble.
-        tape: receives what the backward pass needs.
+        saved: receives what the backward pass needs.
+        activate: takes the place of ReLU, given each hidden layer's values and depth.
     """
     if layers[0].weight.ndim == 3:
         x = x.expand(layers[0].weight.shape[0], -1, -1)
     product = torch.mm if x.ndim == 2 else torch.bmm
-    for layer in layers[:-1]:
+    for depth, layer in enumerate(layers[:-1]):
         # In a wide layer, adding the bias afterwards is quicker than starting from it.
         inputs, x, norm = x, product(x, layer.weight).add_(layer.bias), None
         if layer.gain is not None and layer.shift is not None:
@@ -42,11 +48,11 @@ def forward(x: Tensor, layers: Sequence[Weights], tape: list[Any] | None = None)
             normalised, mean, rstd = torch.native_layer_norm(x, one.shape, one, one - 1, 1e-5)
             norm = (x, mean, rstd, one, normalised)
             x = torch.addcmul(layer.shift, normalised, layer.gain)
-        if tape is not None:
-            tape.append((inputs, norm))
-        x = x.relu_()
-    if tape is not None:
-        tape.append((x, None))
+        if saved is not None:
+            saved.append((inputs, norm))
+        x = activate(x, depth) if activate else x.relu_()
+    if saved is not None:
+        saved.append((x, None))
     return _output(x, layers[-1])
 
 
@@ -68,9 +74,9 @@ class Backprop(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layers: Sequence[Weights], *parameters: Tensor) -> Tensor:
-        ctx.layers, ctx.tape = layers, []
+        ctx.layers, ctx.passed = layers, []
         ctx.save_for_backward(*parameters)  # so that autograd notices a change in between
-        return forward(x, layers, ctx.tape).detach()
+        return forward(x, layers, ctx.passed).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -79,7 +85,7 @@ class Backprop(torch.autograd.Function):
         product = torch.mm if grad.ndim == 2 else torch.bmm
         learns, gradients = bool(ctx.saved_tensors), list[Tensor]()
         for depth in reversed(range(len(ctx.layers))):
-            layer, (inputs, norm) = ctx.layers[depth], ctx.tape[depth]
+            layer, (inputs, norm) = ctx.layers[depth], ctx.passed[depth]
             single = layer.weight.shape[-1] == 1
             if norm is not None:
                 raw, mean, rstd, one, normalised = norm

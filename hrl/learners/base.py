@@ -74,6 +74,14 @@ class Learner(ABC):
         """What this actor does while another agent's actor is updated."""
         return self.actor.explore(actor_input, self.generator)
 
+    def fresh_action(self, actor_input: Tensor) -> Tensor:
+        """What this actor does, differentiably, while the level above is updated."""
+        return self.actor(actor_input)
+
+    def own_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
+        """[B] the `value` of this actor's fresh action."""
+        return value(self.fresh_action(actor_input))
+
     @abstractmethod
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
@@ -85,16 +93,23 @@ class Learner(ABC):
         return True
 
     def update(
-        self, batch: Batch, extra_loss: ExtraLoss | None = None, value: OfAction | None = None
+        self,
+        batch: Batch,
+        extra_loss: ExtraLoss | None = None,
+        value: OfAction | None = None,
+        next_input: OfAction | None = None,
     ) -> Metrics:
         """One gradient update.
 
         Args:
             extra_loss: of the actor's fresh action; it joins the actor's loss.
             value: what the actor maximises, if not the critics' value on the batch's inputs.
+            next_input: the critics' next input, if it depends on the next action.
         """
         with torch.inference_mode():
             next_action, bonus = self.next_action(batch.next_actor_input)
+            if next_input:
+                batch = batch._replace(next_critic_input=next_input(next_action))
         metrics = self.update_critics(batch, next_action, bonus)
         if self.moves_actor(self.updates):
             value = value or partial(self.value, batch.critic_input)
@@ -107,6 +122,8 @@ class Learner(ABC):
         with torch.no_grad():
             next_q = self.next_values(batch, next_action)
             target = losses.td_target(batch.reward, batch.discount, next_q, bonus)
+            if self.config.min_value is not None:
+                target = target.clamp(self.config.min_value, 0)
         q = self.critics.q(batch.critic_input, batch.action)
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         self.critic_optimiser.minimise(loss)

@@ -11,7 +11,7 @@ from hrl.config.levels import LevelConfig, SACConfig, TD3Config
 from hrl.learners import losses
 from hrl.learners.actors import Actor
 from hrl.learners.draws import gumbel_like
-from hrl.learners.networks import MLP, ChoiceCritics, Temperature
+from hrl.learners.networks import ChoiceCritics, Temperature, actor_network
 
 FORBIDDEN = -1e9  # a logit of probability 0; finite, so that p log p is 0 and no NaN
 
@@ -59,7 +59,7 @@ class CategoricalActor(Chooser):
 
     def __init__(self, input_size: int, action_size: int, config: LevelConfig) -> None:
         super().__init__()
-        self.network = MLP([input_size, *config.layers, action_size], config.layer_norm)
+        self.network = actor_network(input_size, action_size, config)
         self.action_size = action_size
 
     def scores(self, inputs: Tensor) -> Tensor:

@@ -39,6 +39,10 @@ class DiscreteSAC(SAC):
         logits = self.actor.logits(actor_input)
         return logits.softmax(-1), self.temperature() * losses.entropy(logits)
 
+    def own_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
+        probability = self.actor.logits(actor_input).softmax(-1)
+        return losses.expected_minimum(self.critics.forward(actor_input, frozen=True), probability)
+
     def next_values(self, batch: Batch, next_action: Tensor) -> Tensor:
         q = self.target_critics.network.forward(batch.next_critic_input)
         return losses.expected_minimum(q, next_action)[None]

@@ -31,9 +31,10 @@ class Optimiser:
     def minimise(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         # Contiguous, since the kernel reads raw memory.
-        afresh(self._step, *(g.contiguous() for g in torch.autograd.grad(loss, self._parameters)))
+        afresh(self.step, *(g.contiguous() for g in torch.autograd.grad(loss, self._parameters)))
 
-    def _step(self, *gradients: Tensor) -> None:
+    def step(self, *gradients: Tensor) -> None:
+        """Take one step, given each parameter's gradient."""
         torch._fused_adam_(
             self._values,
             gradients,
@@ -69,8 +70,8 @@ class Target(Generic[Network]):
     def __init__(self, online: Network) -> None:
         self.network = deepcopy(online).requires_grad_(False)
         self._pairs: tuple[list[Tensor], list[Tensor]] = (
-            list(self.network.parameters()),
-            [parameter.detach() for parameter in online.parameters()],
+            list(self.network.state_dict().values()),
+            list(online.state_dict().values()),
         )
 
     def follow(self, tau: float) -> None:

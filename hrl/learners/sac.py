@@ -38,6 +38,9 @@ class SAC(Learner):
         action, log_prob = self.actor.sample(actor_input, self.generator)
         return action, -self.temperature() * log_prob
 
+    def fresh_action(self, actor_input: Tensor) -> Tensor:
+        return self.actor.sample(actor_input, self.generator)[0]
+
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:

@@ -1,7 +1,7 @@
 """From replay to a learner's batch: sample, relabel, then work out rewards and inputs."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,9 @@ from hrl.errors import UserError
 from hrl.learners.base import Batch
 from hrl.policies.controller import Controller
 from hrl.policies.goals import require_goal_env
-from hrl.policies.relabelling import random_contexts
-from hrl.policies.rewards import symlog
+from hrl.policies.method import earnings
+from hrl.policies.relabelling import later_targets, random_contexts
+from hrl.policies.rewards import stops_at_termination, symlog
 from hrl.policies.sample import Sample
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay
@@ -21,6 +22,14 @@ from hrl.replay.windows import Windows, n_step_return
 from hrl.tape import afresh
 
 ComputeReward = Callable[[np.ndarray, np.ndarray, dict], np.ndarray]
+
+
+class Earned(NamedTuple):
+    """What a level got for the decisions of B windows."""
+
+    rewards: Tensor  # [B, n]
+    reached: Tensor | None  # [B, n] its goal, where that ends the sum
+    stops: Tensor | None  # [B] the window ends in a termination that ends the sum
 
 
 class Batches:
@@ -42,24 +51,26 @@ class Batches:
         self.task, self.controller, self.replay = task, controller, replay
         self.reward_scale, self.compute_reward = reward_scale, compute_reward
         self.config = controller.settings.experience
-        cost_key = controller.method.config.cost_key if controller.method else None
+        self.hierarchy = controller.settings.hierarchy
+        cost_key = self.hierarchy.cost_key if self.hierarchy else None
         self._cost = None if cost_key is None else task.find(cost_key, "cost_key")[0]
         self.generator = Generator(replay.device)
-        for name in ("context_relabel_rate", "progress_reward"):
-            if getattr(self.config, name):
-                self._check_goal_reward(name)
+        for name in self.config.recomputing:
+            self._check_goal_reward(name)
 
     def draw(self, level: int) -> Sample:
         """A relabelled sample of the level's batch size."""
         controller = self.controller
         size = controller.settings.levels[level].batch_size
         sample = self.read(level, self.replay.decisions[level].sample(size, self.generator))
-        if level == 0 and controller.context is not None and self.config.context_relabel_rate:
-            rate = self.config.context_relabel_rate
-            sample = random_contexts(sample, controller.context, rate, self.generator)
+        if level == 0 and (context := controller.context) is not None:
+            if rate := self.config.context_relabel_rate:
+                sample = random_contexts(sample, context, rate, self.generator)
+            if rate := self.config.context_hindsight_rate:
+                window = self.config.context_hindsight_window
+                sample = later_targets(sample, context, rate, window, self.generator)
         if controller.method is not None:
-            below = partial(controller.log_likelihood, level + 1)
-            sample = controller.method.relabel(sample, below, self.generator)
+            sample = controller.method.relabel(sample, self.generator)
         return sample
 
     def read(self, level: int, rows: Tensor) -> Sample:
@@ -76,43 +87,62 @@ class Batches:
 
     def batch(self, sample: Sample) -> Batch:
         """The transitions that `sample` stands for."""
-        level, windows, method = sample.level, sample.windows, self.controller.method
-        if level == 0:
-            rewards, stops = self._task_rewards(sample), True
-        else:
-            assert method is not None
-            assert sample.target is not None
-            per_step = method.intrinsic_reward(level, *windows.path, sample.target[:, None, None])
-            if self._cost is not None:
-                per_step = per_step - windows.path[1][..., self._cost].sum(-1)
-            rewards, stops = windows.total(per_step), method.stops_at_termination
-        inputs = self.controller.inputs[level]
-        reward, discount = n_step_return(rewards, windows.valid, inputs.config.gamma)
-        before = inputs(windows.before[:, 0], sample.target)
-        after = inputs(windows.after[:, -1], sample.next_target)
+        windows, inputs = sample.windows, self.controller.inputs[sample.level]
+        earn = self._intrinsic_rewards if sample.level else self._task_rewards
+        rewards, reached, stops = earn(sample)
+        valid = windows.valid
+        if reached is not None:  # nothing counts after the decision that reaches the goal
+            stops = reached.any(1) if stops is None else stops | reached.any(1)
+            valid = None if valid is None else valid & (reached.cumsum(1) == reached)
+        reward, discount = n_step_return(rewards, valid, inputs.config.gamma)
+        if self.hierarchy and sample.penalised is not None:
+            reward = reward.masked_fill(sample.penalised, -self.hierarchy.subgoal_penalty)
+            stops = sample.penalised if stops is None else stops | sample.penalised
+        progress = windows.at_start("progress") if inputs.fingerprint else None
+        before = inputs(windows.before[:, 0], sample.target, progress)
+        after = inputs(windows.after[:, -1], sample.next_target, progress)
         return Batch(
             actor_input=before,
             critic_input=before,
             action=sample.action,
             reward=reward,
-            discount=discount.masked_fill(windows.terminated, 0) if stops else discount,
+            discount=discount if stops is None else discount.masked_fill(stops, 0),
             weight=None,
             next_actor_input=after,
             next_critic_input=after,
         )
 
-    def _task_rewards(self, sample: Sample) -> Tensor:
-        """[B, n] the environment's scaled reward for each of the top level's decisions."""
-        windows = sample.windows
+    def _intrinsic_rewards(self, sample: Sample) -> Earned:
+        windows, method, target = sample.windows, self.controller.method, sample.target
+        assert method is not None
+        assert self.hierarchy is not None
+        assert target is not None
+        kind = self.hierarchy.intrinsic_reward_type
+        rewards = earnings(method, sample.level, windows, target)
+        if self._cost is not None:
+            rewards = rewards - windows.total(windows.path[1][..., self._cost].sum(-1))
+        reached = method.goals.reached(windows.after, target[:, None]) if kind == "sparse" else None
+        return Earned(rewards, reached, windows.terminated if stops_at_termination(kind) else None)
+
+    def _task_rewards(self, sample: Sample) -> Earned:
+        """The environment's scaled reward for each of the top level's decisions."""
+        windows, stops, new = sample.windows, sample.windows.terminated, sample.new_context
         if self.config.progress_reward:
             ends = self._goal_reward(torch.stack([windows.before, windows.after], -2), sample)
             potential = symlog(self.reward_scale * ends)
-            return potential[..., 1] - potential[..., 0]
+            return Earned(potential[..., 1] - potential[..., 0], None, stops)
+        if self.config.final_reward:
+            rewards = self._goal_reward(windows.after.unsqueeze(-2), sample).squeeze(-1)
+            # Under another goal the episode would have gone on.
+            stops = stops if new is None else stops & ~new
+            return Earned(self.reward_scale * rewards, rewards >= 0, stops)
         rewards = windows.rewards
-        if sample.new_context is not None:
+        if new is not None:
             recomputed = windows.total(self._goal_reward(windows.path[1], sample))
-            rewards = torch.where(sample.new_context.unsqueeze(-1), recomputed, rewards)
-        return rewards if self.reward_scale == 1 else self.reward_scale * rewards
+            rewards = torch.where(new.unsqueeze(-1), recomputed, rewards)
+        return Earned(
+            rewards if self.reward_scale == 1 else self.reward_scale * rewards, None, stops
+        )
 
     def _goal_reward(self, observations: Tensor, sample: Sample) -> Tensor:
         """[B, n, P] the environment's reward for being at [B, n, P, O] `observations`."""
@@ -154,4 +184,9 @@ class Batches:
                 "and both are unbounded or flat; give one a finite low below a finite high"
             )
         goals = np.linspace(bounds.low, bounds.high, self.task.context_size + 2, dtype=np.float32)
-        self._call_env(goals, goals[::-1])
+        apart = self._call_env(goals, goals[::-1])
+        if self.config.final_reward and self._call_env(goals, goals).max() > 0 <= apart.min():
+            raise UserError(
+                "final_reward needs a compute_reward that is 0 at the goal and negative elsewhere; "
+                "subtract its largest value, or use --no_final_reward"
+            )

@@ -11,7 +11,6 @@ from hrl.replay.windows import Windows
 from hrl.storage.snapshots import Snapshot
 
 CHUNK = 50
-REACHED_WITHIN = 0.1  # of each entry's half-range
 
 
 class Means:
@@ -62,6 +61,6 @@ def subgoal_figures(periods: Windows, target: Tensor, goals: GoalSpace) -> dict[
     figures = {
         "subgoal_distance": last.norm(dim=-1),
         "subgoal_progress": first.norm(dim=-1) - last.norm(dim=-1),
-        "subgoals_reached": (last.abs() <= REACHED_WITHIN * goals.half_range).all(-1),
+        "subgoals_reached": goals.reached(periods.after[:, 0], target),
     }
     return {name: values.mean(dtype=torch.float32).item() for name, values in figures.items()}

@@ -15,6 +15,8 @@ from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
 from hrl.errors import UserError
 
+REACHED_WITHIN = 0.1  # of each entry's half-range, unless thresholds are given
+
 
 class Box(nn.Module):
     """The affine map between [-1, 1] and `bounds`."""
@@ -42,9 +44,18 @@ class GoalSpace(Box):
     """A box of goals for the entries `indices` of the observation. Leading axes are a batch."""
 
     indices: Tensor
+    thresholds: Tensor
 
-    def __init__(self, indices: tuple[int, ...], bounds: Bounds, relative: bool) -> None:
+    def __init__(
+        self,
+        indices: tuple[int, ...],
+        bounds: Bounds,
+        relative: bool,
+        thresholds: tuple[float, ...] | None = None,
+    ) -> None:
         super().__init__(bounds)
+        within = torch.tensor(thresholds) if thresholds else REACHED_WITHIN * self.half_range
+        self.register_buffer("thresholds", within, persistent=False)
         self.register_buffer("indices", torch.tensor(indices), persistent=False)
         self.relative = relative
         contiguous = indices == tuple(range(indices[0], indices[-1] + 1))
@@ -62,6 +73,10 @@ class GoalSpace(Box):
     def action(self, observation: Tensor, target: Tensor) -> Tensor:
         """The inverse of `target`, unclipped: the goal in force, in units of the box."""
         return self.to_unit(target - self.project(observation) if self.relative else target)
+
+    def reached(self, observation: Tensor, target: Tensor) -> Tensor:
+        """Whether every entry lies within its threshold of the target."""
+        return ((self.project(observation) - target).abs() <= self.thresholds).all(-1)
 
 
 def sensible(bounds: Bounds) -> Bounds:
@@ -120,7 +135,10 @@ def subgoal_space(task: Task, config: HierarchyConfig) -> GoalSpace:
                 f"the range of goal entry {entries[0]} {fault}; choose entries with "
                 "--goal_indices and bound them with --goal_low below --goal_high"
             )
-    return GoalSpace(indices, bounds, config.relative_goals)
+    thresholds = task.subgoal_thresholds if declared else None
+    if given := config.subgoal_threshold or thresholds:
+        thresholds = one_each("subgoal_threshold", given, len(indices), "goal entry")
+    return GoalSpace(indices, bounds, config.relative_goals, thresholds)
 
 
 def require_goal_env(task: Task, setting: str) -> None:

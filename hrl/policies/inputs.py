@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from hrl.config.levels import LevelConfig
+from hrl.config.networks import NetworkConfig
 from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
 from hrl.errors import UserError
@@ -17,6 +18,7 @@ from hrl.policies.goals import Box, GoalSpace, require_goal_env, sensible
 
 STANDARD_CLIP = 5.0
 MIN_STD = 1e-3
+_WHOLE = ("all", "without_position")
 
 
 class Scaler(nn.Module):
@@ -72,13 +74,27 @@ class Scaler(nn.Module):
 
     def forward(self, observation: Tensor, entries: slice, hide_position: bool = False) -> Tensor:
         """Some `entries` of [..., O] observations, scaled."""
-        scaled = observation
+        scaled = (
+            observation if entries == slice(observation.shape[-1]) else observation[..., entries]
+        )
         if not self._idle:
             scale = self.scale.masked_fill(self.repeats.any(1), 0) if hide_position else self.scale
-            scaled = (observation - self.shift) * scale
-        if entries != slice(observation.shape[-1]):
-            scaled = scaled[..., entries]
+            scaled = (scaled - self.shift[entries]) * scale[entries]
         return scaled.clamp(-STANDARD_CLIP, STANDARD_CLIP) if self.standardise else scaled
+
+
+class Progress(nn.Module):
+    """The share p of the run that is done. Called, it gives the fingerprint of (p, 1 - p)."""
+
+    share: Tensor
+
+    def __init__(self, fingerprint_range: Bounds) -> None:
+        super().__init__()
+        self.register_buffer("share", torch.zeros(1))
+        self.box = Box(fingerprint_range)
+
+    def forward(self, share: Tensor) -> Tensor:
+        return self.box.from_unit(torch.cat([2 * share - 1, 1 - 2 * share], -1))
 
 
 def fourier_features(unit: Tensor) -> Tensor:
@@ -113,6 +129,7 @@ class Inputs:
         context: GoalSpace | None,
         goals: GoalSpace | None,
         choices: int = 0,
+        fingerprint: Progress | None = None,
     ) -> None:
         if config.goal_encoding != "plain" and goals is None:
             raise UserError(
@@ -120,7 +137,14 @@ class Inputs:
                 "use plain there, or an observation with achieved_goal and desired_goal"
             )
         self.config, self._goals, self.choices = config, goals, choices
-        self._views = [_view(name, task, scaler, context) for name in config.state_parts]
+        self.fingerprint = fingerprint
+        self._views = [
+            _view(name, task, scaler, context, config.network) for name in config.state_parts
+        ]
+        if config.network.convolves and config.state_parts[0] not in _WHOLE:
+            raise UserError(
+                "model_type conv reads the start of the state; begin state_inputs with all"
+            )
         self._heading = None
         if config.heading_key is not None:
             self._heading, part = task.find(config.heading_key, "heading_key")
@@ -136,9 +160,18 @@ class Inputs:
         target = None if goals is None else torch.zeros(goals.size)
         self.size = len(self(torch.zeros(task.observation_size), target))
 
-    def __call__(self, observation: Tensor, target: Tensor | None) -> Tensor:
-        """[..., size] inputs, from [..., O] observations and [..., G] targets."""
+    def __call__(
+        self, observation: Tensor, target: Tensor | None, progress: Tensor | None = None
+    ) -> Tensor:
+        """[..., size] inputs, from [..., O] observations and [..., G] targets.
+
+        Args:
+            progress: [..., 1] for the fingerprint, if it is not the present one.
+        """
         parts = [view(observation) for view in self._views]
+        if self.fingerprint:
+            share = self.fingerprint.share if progress is None else progress
+            parts.append(self.fingerprint(share).expand(*observation.shape[:-1], -1))
         if self._goals is not None and target is not None:
             parts += self._encode(self._goals, observation, target)
         if self.choices:
@@ -160,13 +193,36 @@ class Inputs:
 
 
 def _view(
-    name: str, task: Task, scaler: Scaler, context: GoalSpace | None
+    name: str, task: Task, scaler: Scaler, context: GoalSpace | None, network: NetworkConfig
 ) -> Callable[[Tensor], Tensor]:
     """What one item of `state_inputs` takes from observations."""
     if name in ("position", "without_position"):
         require_goal_env(task, f"state_inputs {name}")
     if name == "position" and context is not None:
         return lambda observation: context.to_unit(context.project(observation))
-    whole = name in ("all", "without_position")
-    entries = slice(task.state_size) if whole else task.find(name, "state_inputs")[0]
-    return partial(scaler.forward, entries=entries, hide_position=name == "without_position")
+    if name not in _WHOLE:
+        return partial(scaler.forward, entries=task.find(name, "state_inputs")[0])
+    pieces = [
+        partial(scaler.forward, entries=entries, hide_position=name == "without_position")
+        for entries in _kept(task.state_size, network)
+    ]
+    if len(pieces) == 1:
+        return pieces[0]
+    return lambda observation: torch.cat([piece(observation) for piece in pieces], -1)
+
+
+def _kept(size: int, network: NetworkConfig) -> list[slice]:
+    """The runs of a state's entries that the networks see."""
+    image, dropped = network.image_size, sorted(set(network.ignore_flat_channels))
+    if image > size:
+        raise UserError(
+            f"the image has {image} entries and the whole state {size}; correct image_height, "
+            "image_width and image_channels, or leave out model_type and ignore_image"
+        )
+    if dropped and dropped[-1] >= size - image:
+        raise UserError(
+            f"ignore_flat_channels names entry {dropped[-1]}; use entries below {size - image}"
+        )
+    starts = [0 if network.convolves else image, *(image + entry + 1 for entry in dropped)]
+    stops = [*(image + entry for entry in dropped), size]
+    return [slice(start or None, stop) for start, stop in zip(starts, stops, strict=True)]

@@ -1,65 +1,106 @@
 """The five parts in which hierarchical methods differ."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
 
 from hrl.config.policy import HierarchyConfig
-from hrl.policies import relabelling, rewards
+from hrl.errors import UserError
+from hrl.learners.optimiser import Optimiser
+from hrl.policies import cooperation, relabelling, rewards
 from hrl.policies.goals import GoalSpace
+from hrl.policies.level import Level
 from hrl.policies.sample import Sample
+from hrl.replay.windows import Windows
 
 
+@dataclass(init=False, repr=False, eq=False)
 class Method(nn.Module):
     """The hierarchy as its flags describe it. A new method overrides some of the parts.
 
-    Level 0 is the top. Networks that a method holds as attributes are saved with the controller;
-    the method draws their weights in `initialise`, and trains them itself, as in `extra_loss`.
+    A subclass's annotated class attributes are its settings, as in a dataclass. Level 0 is the top.
+
+    Attributes:
+        goals: the space of the goals that levels set.
+        levels: each one's `act` and `log_likelihood`.
     """
 
-    def __init__(self, config: HierarchyConfig, goals: GoalSpace) -> None:
-        super().__init__()
-        self.config, self.goals = config, goals
-        self.reward_scales = config.per_lower_level("intrinsic_reward_scale")
-        # Whether a true termination ends the sum of intrinsic rewards.
-        self.stops_at_termination = rewards.stops_at_termination(config.intrinsic_reward_type)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in ("__init__", "__eq__", "__hash__"):  # which a user's @dataclass must leave
+            setattr(cls, name, getattr(cls, name))
+        dataclass(cls, init=False, repr=False, eq=False)
 
-    def initialise(self, generator: Generator) -> None:
-        """Draw the first weights of the method's own networks."""
+    def __init__(self, config: HierarchyConfig, goals: GoalSpace, levels: Sequence[Level]) -> None:
+        super().__init__()
+        self._config, self.goals, self.levels = config, goals, levels
+        self._scales = config.per_lower_level("intrinsic_reward_scale")
+        self._wanted: dict[str, tuple[nn.Module, float]] = {}
+        self.optimisers: dict[str, Optimiser] = {}
+        self.cooperation = nn.ModuleList()
+        if config.connected_gradients and config.cg_delta is not None:
+            for level, above in enumerate(levels[:-1]):
+                self.cooperation.append(weight := cooperation.AdaptiveWeight(config.cg_delta))
+                self.add_optimiser(f"cooperation_{level}", weight, above.inputs.config.actor_lr)
+        for name in self.__dataclass_fields__.keys() & (config.method_kwargs or {}).keys():
+            setattr(self, name, (config.method_kwargs or {})[name])
+        self.setup()
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor | torch.optim.Optimizer):
+                raise UserError(
+                    f"no checkpoint would hold {type(self).__name__}.{name}; use register_buffer "
+                    "for a tensor, and add_optimiser for an optimiser"
+                )
+
+    def setup(self) -> None:
+        """Make the method's own networks and buffers, as attributes. Checkpoints hold them."""
+
+    def add_optimiser(self, name: str, network: nn.Module, step_size: float) -> None:
+        """In `setup`: ask for Adam on `network`. `optimisers[name].minimise(loss)` takes a step."""
+        self._wanted[name] = network, step_size
 
     def intrinsic_reward(self, level: int, before: Tensor, after: Tensor, target: Tensor) -> Tensor:
         """What `level` (1 or more) earns for steps between two observations, over leading axes."""
-        reward = rewards.intrinsic_reward(
-            self.config.intrinsic_reward_type,
-            self.goals.project(before),
-            self.goals.project(after),
-            target,
-            self.goals.half_range,
-        )
-        return self.reward_scales[level - 1] * reward
+        kind, goals = self._config.intrinsic_reward_type, self.goals
+        if kind == "sparse":
+            reward = goals.reached(after, target).float() - 1
+        else:
+            ends = goals.project(before), goals.project(after)
+            reward = rewards.intrinsic_reward(kind, *ends, target, goals.half_range)
+        return self._scales[level - 1] * reward
 
-    def relabel(
-        self,
-        sample: Sample,
-        log_likelihood_below: Callable[[Tensor, Tensor, Tensor], Tensor],
-        generator: Generator,
-    ) -> Sample:
+    def relabel(self, sample: Sample, generator: Generator) -> Sample:
         """Rewrite the goals of a sample. Rewards are worked out afterwards."""
-        config = self.config
-        sets_goals = sample.level < config.num_levels - 1
-        if config.hindsight:
+        config, goals = self._config, self.goals
+        sets_goals = sample.level < len(self.levels) - 1
+        if config.subgoal_penalty:
+            attempts = config.per_lower_level("meta_period")[sample.level - 1]
+            sample = relabelling.hac(sample, goals, sets_goals, attempts, generator)
+        elif config.hindsight:
             rate = config.subgoal_testing_rate
-            sample = relabelling.hindsight(sample, self.goals, sets_goals, rate, generator)
+            sample = relabelling.hindsight(sample, goals, sets_goals, rate, generator)
         if config.off_policy_corrections and sets_goals:
+            below, most = self.levels[sample.level + 1], config.correction_steps
             sample = relabelling.off_policy_correction(
-                sample, self.goals, log_likelihood_below, generator
+                sample, goals, below.log_likelihood, generator, most
             )
         return sample
 
-    def extra_loss(self, sample: Sample, action: Tensor) -> Tensor | float:
+    def extra_loss(self, sample: Sample, action: Tensor, generator: Generator) -> Tensor | float:
         """A term for the actor's loss, given its fresh, differentiable action for `sample`."""
-        return 0.0
+        level = sample.level
+        if not self._config.connected_gradients or level == len(self.levels) - 1:
+            return 0.0
+        target = self.goals.target(sample.observation, action)
+        reward = partial(earnings, self, level + 1)
+        below = self.levels[level + 1]
+        value = cooperation.lower_return(sample, target, below, reward, generator).mean()
+        if self.cooperation:
+            return -self.cooperation[level](value, self.levels[level]) * value
+        return -self._config.cg_weights * value
 
     def choose_subgoal(self, level: int, observation: Tensor, proposal: Tensor) -> Tensor:
         """The goal in [-1, 1] that `level` sets, given the one that its actor proposes."""
@@ -67,4 +108,36 @@ class Method(nn.Module):
 
     def period_ends(self, level: int, observation: Tensor, target: Tensor) -> Tensor:
         """[N] whether `level` decides again now, before its meta-period is over."""
+        if self._config.early_return:
+            return self.goals.reached(observation, target)
         return torch.zeros_like(target[:, 0], dtype=torch.bool)
+
+
+def earnings(method: Method, level: int, windows: Windows, target: Tensor) -> Tensor:
+    """[B, n] what `level` earns for each decision: over its steps, or if sparse at its end."""
+    if method._config.intrinsic_reward_type == "sparse":
+        return method.intrinsic_reward(level, windows.before, windows.after, target[:, None])
+    return windows.total(method.intrinsic_reward(level, *windows.path, target[:, None, None]))
+
+
+def changes_acting(kind: type[Method]) -> bool:
+    """Whether a trained policy needs this class in order to act."""
+    parts = ("choose_subgoal", "period_ends")
+    return any(getattr(kind, part) is not getattr(Method, part) for part in parts)
+
+
+def make_optimisers(method: Method) -> None:
+    """Call this once the method's networks are on their device."""
+    for name, (network, step_size) in method._wanted.items():
+        method.optimisers[name] = Optimiser(dict(network.named_parameters()), step_size)
+    for level, weight in enumerate(method.cooperation):
+        weight.optimiser = method.optimisers[f"cooperation_{level}"]  # type: ignore[assignment]
+
+
+def draw_weights(method: Method, seed: int) -> None:
+    """Reset torch's own layers, which draw from the global generators, and leave those as found."""
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.random.manual_seed(seed)
+        for module in method.modules():
+            if reset := getattr(module, "reset_parameters", None):
+                reset()

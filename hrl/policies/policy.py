@@ -1,5 +1,6 @@
 """A controller, a learner for each of its levels, and their replay."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -13,13 +14,15 @@ from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
-from hrl.learners.base import Batch, ExtraLoss, Metrics
+from hrl.learners.base import Batch, ExtraLoss, Metrics, OfAction
 from hrl.learners.networks import NUM_CRITICS
 from hrl.memory import free_memory
 from hrl.policies.batches import Batches, ComputeReward
 from hrl.policies.controller import Controller
 from hrl.policies.diagnostics import Means, subgoal_figures
-from hrl.policies.method import Method
+from hrl.policies.joint import joint_input_size, learn_jointly
+from hrl.policies.method import draw_weights, make_optimisers
+from hrl.policies.roaming import SURVEYED
 from hrl.policies.sample import Sample
 from hrl.policies.trainable import Trainable
 from hrl.replay.arrays import to_numpy
@@ -53,6 +56,9 @@ class Policy(Trainable):
         task, settings = controller.task, controller.settings
         super().__init__(settings, loop)
         self.task, self.slots, self.controller = task, slots, controller.to(self.device)
+        self._joint = settings.hierarchy and settings.hierarchy.centralized_value_functions
+        if self._joint:
+            extra_inputs = [joint_input_size(controller, i) for i in range(len(settings.levels))]
         self.learners = [
             learner(actor, inputs.size + extra, inputs.config, loop.actor_update_freq)
             for learner, actor, inputs, extra in zip(
@@ -63,6 +69,12 @@ class Policy(Trainable):
                 strict=True,
             )
         ]
+        for number, (level, learner) in enumerate(
+            zip(controller.levels, self.learners, strict=True)
+        ):
+            level.learner, level.critic_at = learner, partial(self.critic_at, number)
+        if controller.method:
+            make_optimisers(controller.method)
         self.replay = Replay(
             settings.experience.buffer_size,
             (loop.num_envs, slots),
@@ -88,12 +100,12 @@ class Policy(Trainable):
         compute_reward: ComputeReward | None,
     ) -> Self:
         check_network_size(settings, torch.device(loop.device))
-        return cls(Controller(roster.tasks[0], settings, cls.method_class), loop, compute_reward)
+        return cls(Controller(roster.tasks[0], settings), loop, compute_reward)
 
     def initialise(self, seed: int) -> None:
         self.batches.generator.manual_seed(derive_seed(seed, "replay"))
         if method := self.controller.method:
-            method.initialise(torch.Generator(self.device).manual_seed(derive_seed(seed, "method")))
+            draw_weights(method, derive_seed(seed, "method"))
         for level, learner in enumerate(self.learners):
             learner.initialise(derive_seed(seed, "learner", level))
 
@@ -102,6 +114,10 @@ class Policy(Trainable):
         decided = [step.present if age is None else to_numpy(age) == 0 for age in ages]
         self.replay.add(step, extras, decided)
         self.controller.scaler.record_present(step.observation, step.present & decided[-1])
+        roaming, top = self.controller.roaming, self.replay.decisions[0]
+        if roaming and self.replay.time % top.period == 0 and len(top):
+            rows = top.sample(SURVEYED, self.batches.generator)
+            roaming.survey(self.replay.get("observation", rows))
 
     def update(self, progress: float) -> None:
         """Update the worker, and on every `meta_update_freq`th call the levels above it.
@@ -109,19 +125,21 @@ class Policy(Trainable):
         A level waits until it has stored a batch of decisions, and while replay holds none.
         """
         self._rounds += 1
+        if self.controller.progress:
+            self.controller.progress.share.fill_(progress)
         worker = len(self.learners) - 1
         top = 0 if self._rounds % self.loop.meta_update_freq == 0 else worker
         for level in range(worker, top - 1, -1):
             learner, decisions = self.learners[level], self.replay.decisions[level]
-            if decisions.closed >= learner.config.batch_size and len(decisions):
+            ready = decisions.closed >= learner.config.batch_size and len(decisions)
+            if ready and self.controller.is_training(level):
                 learner.anneal(progress)
                 self._means[level].add(self._next_update(level)())
 
     def _next_update(self, level: int) -> Callable[[], Metrics]:
         """`_update_level`, on a tape where that is safe: a user's method may do anything."""
         update, learner = partial(self._update_level, level), self.learners[level]
-        method = self.controller.method
-        if self.device.type != "cpu" or (method and type(method) is not Method):
+        if self.device.type != "cpu" or self.settings.method_class:
             return update
         kind = level, learner.moves_actor(learner.updates + 1)
         if kind not in self.tapes:
@@ -133,12 +151,20 @@ class Policy(Trainable):
             sample = self.batches.draw(level)
             batch = self.batches.batch(sample)
         method = self.controller.method
-        extra_loss = partial(method.extra_loss, sample) if method else None
-        return self.learn(sample, batch, extra_loss)
+        generator = self.batches.generator
+        return self.learn(
+            sample, batch, method and (lambda a: method.extra_loss(sample, a, generator))
+        )
 
     def learn(self, sample: Sample, batch: Batch, extra_loss: ExtraLoss | None) -> Metrics:
         """Update one level's learner on the `batch` that was made of `sample`."""
+        if self._joint:
+            return learn_jointly(self.controller, sample, batch, extra_loss)
         return self.learners[sample.level].update(batch, extra_loss)
+
+    def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
+        """The level's value of actions at these rows of replay, if its actor saw `inputs`."""
+        return partial(self.learners[level].value, inputs)
 
     def report(self) -> dict[str, float]:
         figures = [means.pop() for means in self._means]
@@ -150,6 +176,8 @@ class Policy(Trainable):
                     periods = Windows(self.replay, level, rows)
                     target = periods.at_start(f"target_{level}")
                     figures[level + 1] |= subgoal_figures(periods, target, method.goals)
+            for level, weight in enumerate(method.cooperation):
+                figures[level]["cooperation_weight"] = math.exp(weight.state_dict()["log"].item())
         return {
             f"level_{level}/{name}": value
             for level, named in enumerate(figures)
@@ -157,13 +185,16 @@ class Policy(Trainable):
         }
 
     def parts(self) -> dict[str, Any]:
-        return {f"level_{level}": learner for level, learner in enumerate(self.learners)}
+        own = self.controller.method.optimisers if self.controller.method else {}
+        parts: dict[str, Any] = {f"method.{name}": optimiser for name, optimiser in own.items()}
+        return parts | {f"level_{level}": learner for level, learner in enumerate(self.learners)}
 
     def snapshot(self) -> Snapshot:
         levels = zip(self.learners, self._means, self._reported, strict=True)
         return {
             "rounds": self._rounds,
             "sampling": self.batches.generator,
+            "frontier": self.controller.roaming and self.controller.roaming.frontier,
             "replay": self.replay.snapshot(),
             "levels": [
                 {
@@ -180,6 +211,8 @@ class Policy(Trainable):
         self._rounds = snapshot["rounds"]
         resume_generator(self.batches.generator, snapshot["sampling"])
         self.replay.resume(snapshot["replay"], cut)
+        if self.controller.roaming:
+            self.controller.roaming.frontier.copy_(snapshot["frontier"])
         for level, learner in enumerate(self.learners):
             stored = snapshot["levels"][level]
             learner.updates, self._reported[level] = stored["updates"], stored["reported"]

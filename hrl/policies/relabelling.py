@@ -12,6 +12,7 @@ from hrl.replay.windows import Windows
 
 RANDOM_CANDIDATES = 8
 CANDIDATE_STD = 0.5  # in half-ranges of the goal box
+HINDSIGHT_COPIES = 3  # that HAC stores of each transition
 
 
 def achieved_action(sample: Sample, goals: GoalSpace) -> Tensor:
@@ -25,6 +26,7 @@ def off_policy_correction(
     goals: GoalSpace,
     log_likelihood: Callable[[Tensor, Tensor, Tensor], Tensor],
     generator: Generator,
+    most: int | None = None,
 ) -> Sample:
     """HIRO: replace each goal by the one that best explains what the level below did.
 
@@ -33,6 +35,7 @@ def off_policy_correction(
 
     Args:
         log_likelihood: of the current lower actor, given observations, targets and its actions.
+        most: of its decisions to score; None for all.
     """
     windows, below = sample.windows, sample.level + 1
     achieved = achieved_action(sample, goals)
@@ -41,18 +44,15 @@ def off_policy_correction(
     candidates = torch.cat([sample.action[None], achieved[None], drawn])  # [C, B, G]
     targets = goals.target(windows.before[:, 0], candidates)
 
-    # The M decisions that the level below took within these B.
-    rows, real = (part[:, 0] for part in windows.steps)
-    decided = windows.replay.decisions[below].duration.take(rows) > 0
-    owner, step = (real & decided).nonzero(as_tuple=True)
-    observation = windows.replay.get("observation", rows[owner, step])
-    action = windows.replay.get(f"action_{below}", rows[owner, step])
-
-    scores = torch.zeros(len(candidates), *rows.shape, device=rows.device)
-    for score, target in zip(scores, targets, strict=True):  # one at a time stays in the cache
-        score[owner, step] = log_likelihood(observation, target[owner], action)
-    best = scores.sum(-1).argmax(0)
-    return sample._replace(action=candidates[best, torch.arange(len(best), device=best.device)])
+    rows, real = windows.decisions_within(below, most, generator)  # [B, M]
+    observation = windows.replay.get("observation", rows.flatten())
+    action = windows.replay.get(f"action_{below}", rows.flatten())
+    scores = [  # one candidate at a time stays in the cache
+        log_likelihood(observation, target.flatten(0, 1), action).view_as(rows)
+        for target in targets.unsqueeze(2).expand(-1, -1, rows.shape[1], -1)
+    ]
+    best = torch.where(real, torch.stack(scores), 0).sum(-1).argmax(0)
+    return sample.replace(action=candidates[best, torch.arange(len(best), device=best.device)])
 
 
 def hindsight(
@@ -67,15 +67,65 @@ def hindsight(
     chosen = chance(1 / (1 + testing_rate), len(sample.action), generator).unsqueeze(-1)
     if sets_goals:  # hindsight action
         action = torch.where(chosen, achieved_action(sample, goals), sample.action)
-        sample = sample._replace(action=action)
+        sample = sample.replace(action=action)
     if sample.level > 0 and sample.target is not None:  # hindsight goal
         above, replay = sample.level - 1, windows.replay
         began = replay.later(windows.first_rows[:, 0], -windows.at_start(f"age_{above}"))
         period = Windows(replay, above, began)
         closed = period.durations > 0  # a period that is still running has reached nothing yet
         target = torch.where(chosen & closed, goals.project(period.after[:, 0]), sample.target)
-        sample = sample._replace(target=target, next_target=target)
+        sample = sample.replace(target=target)
     return sample
+
+
+def hac(
+    sample: Sample, goals: GoalSpace, sets_goals: bool, attempts: int, generator: Generator
+) -> Sample:
+    """HAC's three kinds of transition (Levy et al. 2019), as often as it stores each.
+
+    Args:
+        attempts: the most decisions that this level has for one goal.
+    """
+    windows, level, count = sample.windows, sample.level, len(sample.action)
+    if sets_goals:
+        after, ended = windows.after[:, 0], windows.replay.get("ended", windows.last_rows[:, 0])
+        missed = ~goals.reached(after, windows.at_start(f"target_{level}"))
+        failed = missed & ~ended & windows.at_start(f"tested_{level}").bool()
+        if level and sample.target is not None:  # then the level below was stopped early
+            failed = failed & ~goals.reached(after, sample.target)
+        penalised = failed & chance(1 / (HINDSIGHT_COPIES + 2), count, generator)
+        replaced = (missed & ~penalised).unsqueeze(-1)
+        action = torch.where(replaced, achieved_action(sample, goals), sample.action)
+        sample = sample._replace(action=action, penalised=penalised)
+    if level:
+        share = HINDSIGHT_COPIES / (HINDSIGHT_COPIES + 1)
+        sample = later_targets(sample, goals, share, max(attempts, 2), generator)
+    return sample
+
+
+def later_targets(
+    sample: Sample, goals: GoalSpace, rate: float, window: int, generator: Generator
+) -> Sample:
+    """Give a share of the samples, as their target, the point where a later decision ended.
+
+    It is one of the next `window` under the same goal, the sampled one included; the last of them
+    has an extra chance of one in three.
+    """
+    assert sample.target is not None
+    replay, level = sample.windows.replay, sample.level
+    ahead = Windows(replay, level, sample.windows.first_rows[:, 0], window)
+    assert ahead.valid is not None
+    further = ahead.valid[:, 1:]
+    if level:
+        further = further & (
+            (replay.get(f"age_{level - 1}", ahead.first_rows[:, 1:]) == 0).cumsum(1) == 0
+        )
+    last = further.sum(1, keepdim=True)
+    drawn = torch.empty_like(last, dtype=torch.float32).uniform_(0, 1.5, generator=generator)
+    rows = ahead.last_rows.gather(1, (drawn * (last + 1)).long().minimum(last)).squeeze(1)
+    chosen = chance(rate, len(rows), generator).unsqueeze(-1)
+    reached = goals.project(replay.successor(rows))
+    return sample.replace(target=torch.where(chosen, reached, sample.target))
 
 
 def random_contexts(
@@ -86,11 +136,6 @@ def random_contexts(
     A sample that terminated keeps its own, since the termination may have depended on it.
     """
     assert sample.target is not None
-    assert sample.next_target is not None
     chosen = chance(rate, len(sample.action), generator) & ~sample.windows.terminated
     drawn = context.from_unit(uniform(sample.target.shape, generator))
-    return sample._replace(
-        target=torch.where(chosen.unsqueeze(-1), drawn, sample.target),
-        next_target=torch.where(chosen.unsqueeze(-1), drawn, sample.next_target),
-        new_context=chosen,
-    )
+    return sample.replace(target=torch.where(chosen.unsqueeze(-1), drawn, sample.target))

@@ -32,7 +32,7 @@ def intrinsic_reward(
 
 def stops_at_termination(kind: str) -> bool:
     """Under a reward that is always negative, dying must not end the sum, or it would pay."""
-    return kind.removeprefix("scaled_") != "negative_distance"
+    return kind.removeprefix("scaled_") not in ("negative_distance", "sparse")
 
 
 def symlog(reward: Tensor) -> Tensor:

@@ -15,14 +15,14 @@ from hrl.errors import UserError
 from hrl.learners.base import under
 from hrl.policies.batches import ComputeReward
 from hrl.policies.controller import Acting
-from hrl.policies.method import Method
+from hrl.policies.method import Method, changes_acting
 from hrl.replay.buffer import Step
 from hrl.storage.checkpoints import Checkpoint
 from hrl.storage.snapshots import Snapshot
 
 _MEANINGS = (
     *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
-    *("heading_key", "action_repeat"),
+    *("heading_key", "action_repeat", "act_fun", "ignore_flat_channels"),
     *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
 )
 
@@ -33,7 +33,6 @@ class Trainable(ABC):
     algorithm: ClassVar[str]
     hierarchical: ClassVar[bool]
     multiagent: ClassVar[bool] = False
-    method_class: ClassVar[type[Method]] = Method
 
     controller: Acting
 
@@ -86,11 +85,12 @@ class Trainable(ABC):
 
     def checkpoint(self) -> Checkpoint:
         """The networks, targets and optimisers, and what it takes to rebuild the controller."""
+        method = self.settings.method_class or Method
         description: dict[str, Any] = {
             "algorithm": self.algorithm,
             "hierarchical": self.hierarchical,
             "hrl_version": hrl.__version__,
-            "method": self.method_class.__name__,
+            "method": method.__name__ if changes_acting(method) else Method.__name__,  # that acts
             "policy_kwargs": self.settings.to_kwargs(),
             **self.spaces(),
         }

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from hrl.replay.buffer import Replay
 
@@ -82,6 +82,24 @@ class Windows:
         return self.replay.later(
             self.first_rows.unsqueeze(-1), offsets.minimum(last)
         ), offsets <= last
+
+    def decisions_within(
+        self, level: int, most: int | None, generator: Generator
+    ) -> tuple[Tensor, Tensor]:
+        """[B, M] rows at which the lower `level` decided within each first decision, and a mask.
+
+        They are in order, or if there can be more than `most`, that many drawn at random.
+        """
+        rows, real = (part[:, 0] for part in self.steps)
+        lower = self.replay.decisions[level]
+        decided, count = real & (lower.duration.take(rows) > 0), self.period // lower.period
+        if most is not None and most < count:
+            count = most
+            keys = torch.empty_like(rows, dtype=torch.float32).uniform_(generator=generator)
+        else:
+            keys = 1 / torch.arange(1, self.period + 1, device=rows.device)
+        chosen = (keys + decided).topk(count).indices
+        return rows.gather(1, chosen), decided.gather(1, chosen)
 
     @property
     def rewards(self) -> Tensor:

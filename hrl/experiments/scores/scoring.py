@@ -57,6 +57,7 @@ class Scoring:
     env_kwargs: Options = field(default_factory=dict)
     horizon: int | None = None
     seed: int | None = None
+    method: str | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_rollouts <= MAX_EPISODES:
@@ -89,7 +90,7 @@ class Scoring:
     ) -> Iterator[tuple[Series, list[Row]]]:
         """Play each series in turn. All are built first, so that a mistake shows at once."""
         seed = derive_seed(stage.seed, "scoring")
-        roster, policy = load_controller(checkpoint) if checkpoint else (None, None)
+        roster, policy = load_controller(checkpoint, self.method) if checkpoint else (None, None)
         names = [POLICY] * bool(checkpoint) + list(dict.fromkeys(map(str.lower, self.controller)))
         copies = 1 if watch else self.num_rollouts  # a watcher follows one
         with ExitStack() as stack:

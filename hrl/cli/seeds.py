@@ -1,0 +1,47 @@
+"""`--n_cpus`: the runs of `--n_training`, several at a time, each in a process of its own."""
+
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hrl import children
+from hrl.errors import UserError
+
+_SECONDS_TO_SAVE = 60
+
+
+def train_apart(
+    runs: Sequence[Mapping[str, Any]], at_once: int, base_dir: str, policy: str
+) -> None:
+    """Make one run for each set of flags. After a failure, no further one begins."""
+    waiting, failures = list(runs), []
+    running: dict[int, subprocess.Popen[bytes]] = {}  # by seed
+    try:
+        while running or (waiting and not failures):
+            if waiting and not failures and len(running) < at_once:
+                flags = waiting.pop(0)
+                call = f"{__name__}:_train", flags, base_dir, policy
+                running[flags["seed"]] = children.start(*call, grace=_SECONDS_TO_SAVE)
+            for seed, process in list(running.items()):
+                if process.poll() is not None and (status := running.pop(seed).returncode):
+                    failures.append(f"the run of seed {seed} {children.ending(status)}")
+            time.sleep(0.1)
+    finally:
+        for process in running.values():
+            process.terminate()  # it saves first
+        for process in running.values():
+            children.end(process, _SECONDS_TO_SAVE)
+    if failures:
+        raise UserError(f"{failures[0]}; see its message above")
+
+
+def _train(flags: dict[str, Any], base_dir: str, policy: str) -> None:
+    from hrl.cli.main import exit_status
+    from hrl.cli.parser import Arguments
+    from hrl.cli.train import make_parser, train
+
+    args = Arguments(**vars(make_parser(policy).read(["ENV"], strict=True)) | flags)
+    args.typed = set(flags)
+    with exit_status():
+        train(args, base_dir, policy)

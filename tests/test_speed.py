@@ -1,0 +1,107 @@
+"""What makes training quick changes no number."""
+
+import threading
+import time
+
+import pytest
+import torch
+from toys import FLAT, HIERARCHY, SMALL, Slider, same, tensors
+
+from hrl import OffPolicyRLAlgorithm, tape
+from hrl.algorithms import overlap
+from hrl.multiagent.td3 import MultiFeedForwardPolicy
+from hrl.tape import Tape, afresh
+
+
+def test_a_tape_follows_its_tensors_and_whatever_is_asked_afresh():
+    weight, numbers, calls = torch.tensor([1.0, 2.0], requires_grad=True), iter([3, 5, 7]), []
+
+    def descend():
+        calls.append(1)
+        x = afresh(lambda: torch.tensor(next(numbers)))
+        (gradient,) = torch.autograd.grad((x * weight.square()).sum() / 2, weight)
+        weight.detach().sub_(gradient / 2)
+        return {"gradient": gradient}
+
+    step = Tape(descend)
+    # The gradient is x w, so w is multiplied by 1 - x / 2 each time.
+    gradients = [step()["gradient"] for _ in range(3)]
+    assert torch.stack(gradients).tolist() == [[3, 6], [-2.5, -5], [5.25, 10.5]]
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "look", [lambda x: x * x.sum().item(), lambda x: x[x > 1].sum(), lambda x: x.nonzero().sum()]
+)
+def test_a_function_that_looks_at_values_is_called_each_time(look):
+    x = torch.tensor([0.0, 2.0, 0.0])
+    step = Tape(lambda: {"seen": look(x)})
+    step()
+    x += 2
+    assert torch.equal(step()["seen"], look(x))
+
+
+FAST = {
+    **{"position_goals": True, "relative_goals": True, "intrinsic_reward_type": "progress"},
+    **{"progress_reward": True, "context_relabel_rate": 0.8, "normalize_observations": True},
+    **{"critic_layer_norm": True, "n_step": 3, "final_lr_scale": 0.1, "frontier_rate": 0.8},
+}
+HAC = {
+    **{"hindsight": True, "subgoal_penalty": 3, "early_return": True, "final_reward": True},
+    **{"intrinsic_reward_type": "sparse", "context_hindsight_rate": 0.5, "num_levels": 3},
+}
+LEARNERS = {
+    "flat": (FLAT["TD3"], Slider, {"use_huber": True, "l2_penalty": 0.1}),
+    "discrete": (FLAT["SAC"], "CartPole-v1", {}),
+    "fast": (HIERARCHY["SAC"], Slider, FAST),
+    "hac": (HIERARCHY["TD3"], Slider, HAC),
+    "hiro": (HIERARCHY["TD3"], Slider, {"off_policy_corrections": True, "use_fingerprints": True}),
+    "cher": (HIERARCHY["SAC"], Slider, {"connected_gradients": True, "cg_delta": 0}),
+    "joint": (HIERARCHY["TD3"], Slider, {"centralized_value_functions": True, "hindsight": True}),
+    "networks": (FLAT["SAC"], Slider, {"batch_norm": True, "dropout": True, "act_fun": "elu"}),
+    "maddpg": (MultiFeedForwardPolicy, "pettingzoo:mpe2.simple_spread_v4", {"maddpg": True}),
+}
+
+
+def trained(name, **loop):
+    policy, env, kwargs = LEARNERS[name]
+    # The buffer wraps, and episodes end, while the tapes run.
+    kwargs = (
+        SMALL | {"buffer_size": 50} | kwargs | ({"meta_period": 2} if policy.hierarchical else {})
+    )
+    algorithm = OffPolicyRLAlgorithm(policy, env, meta_update_freq=1, policy_kwargs=kwargs, **loop)
+    algorithm.learn(25, seed=3, initial_exploration_steps=40)
+    return algorithm
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_tapes_and_the_second_thread_give_the_bits_of_plain_torch(name, monkeypatch):
+    quick = trained(name, overlap="on")
+    for member in getattr(quick._policy, "members", [quick._policy]):
+        assert member.tapes
+        assert all(each.kernels for each in member.tapes.values())
+
+    monkeypatch.setattr(tape.Tape, "__call__", lambda self: self._function())
+    assert same(tensors(quick), tensors(trained(name, overlap="off")))
+
+
+@pytest.mark.parametrize(("idle_cores", "overlaps"), [(1, True), (0, False)])
+def test_a_second_thread_is_used_only_while_a_core_is_idle(idle_cores, overlaps, monkeypatch):
+    monkeypatch.setattr(overlap, "TRIAL_SECONDS", 0.1)
+    monkeypatch.setattr(overlap, "_idle_seconds", lambda: idle_cores * time.perf_counter())
+    threads, chooser = [], overlap.Overlap("auto", 1)
+
+    def work():
+        threads.append(threading.current_thread())
+        time.sleep(0.02)
+
+    for _ in range(12):
+        with chooser.doing(work):
+            time.sleep(0.02)
+    chooser.close()
+    assert (threads[-1] is not threading.current_thread()) == overlaps
+
+
+def test_an_error_in_the_second_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError), overlap.Overlap("on", 1).doing(lambda: 1 / 0):
+        pass
