@@ -71,14 +71,14 @@ CASES = {
     "eight-one": Case(
         f"run/run_multi_fcnet.py multiagent-figureeight0 --maddpg {SMALL} {PATIENT} "
         "--horizon 6000 --action_repeat 20 --nb_rollout_steps 20 --gamma 0.99 --noise 0.15 "
-        "--total_steps 540000 --buffer_size 600000 --initial_exploration_steps 24000",
+        "--total_steps 240000 --buffer_size 300000 --initial_exploration_steps 12000",
         ["human"],
         FLOW,
         episodes=2,
     ),
     "merge": Case(
         f"run/run_fcnet.py merge-v0 {SMALL} {PATIENT} --horizon 600 --action_repeat 2 --n_step 10 "
-        "--nb_rollout_steps 4 --gamma 0.98 --noise 0.5 --total_steps 96000",
+        "--nb_rollout_steps 4 --gamma 0.98 --noise 0.5 --total_steps 60000",
         ["human"],
         FLOW,
         episodes=8,
