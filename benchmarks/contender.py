@@ -47,6 +47,29 @@ def ours(work: Work, turn: Turn, warm_up: int = peers.WARM_UP, **settings: Any) 
         turn()
 
 
+def main_job(work: Work, turn: Turn, cores: int) -> None:
+    """With its default settings. A turn ends with an evaluation, shortened to keep its share."""
+    from hrl import OffPolicyRLAlgorithm
+    from hrl.cli import get_hyperparameters, parse_options
+    from hrl.cli.hyperparameters import with_preset
+    from hrl.envs import make
+    from hrl.sac import GoalConditionedPolicy
+
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, range(cores))
+    args = with_preset(parse_options("", "", ["AntMaze", "--verbose", "0"]), "hrl", "SAC")
+    horizon = round(500 * work.steps / args.eval_interval)
+    settings = get_hyperparameters(args, GoalConditionedPolicy) | {"nb_final_eval_episodes": None}
+    short = [
+        partial(make, "AntMaze", horizon=horizon, goal=goal)
+        for goal in [(16, 0), (16, 16), (0, 16)]
+    ]
+    model = OffPolicyRLAlgorithm(GoalConditionedPolicy, "AntMaze", short, **settings)
+    while True:
+        model.learn(work.steps, seed=0, initial_exploration_steps=args.initial_exploration_steps)
+        turn()
+
+
 def updates(work: Work, turn: Turn) -> None:
     """Our updates alone, sampling included."""
     model = build(work)
@@ -102,5 +125,7 @@ def serve(train: Callable[[Turn], None], package: str) -> None:
 
 if __name__ == "__main__":
     name, work, settings = json.loads(sys.argv[1])
-    train = ({"hrl": ours, "updates": updates, "limit": limit} | peers.PEERS)[name]
+    train = ({"hrl": ours, "main job": main_job, "updates": updates, "limit": limit} | peers.PEERS)[
+        name
+    ]
     serve(partial(train, Work(*work), **settings), name if name in peers.PEERS else "hrl")

@@ -68,6 +68,10 @@ RACES = CHEETAHS | {
             "with --correction_steps 2": ant(**_HIRO, correction_steps=2),
         },
     ),
+    "cores": (
+        Work("SAC", 128, 256, 4800),
+        {f"main job on {cores}": Entry("main job", {"cores": cores}) for cores in (2, 1)},
+    ),
     "buffer": (Work("SAC", 64, 128, 1000), {"100k": filled(100_000), "1M": filled(1_000_000)}),
     "environments": (Work("SAC", 64, 128, 320), {"16": ants(16), "160": ants(160)}),
 }

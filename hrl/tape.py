@@ -75,8 +75,8 @@ def afresh(function: Callable[..., T], *tensors: Tensor) -> T:
         return function(*tensors)
     recorder.paused = True
     try:
-        result: Any = function(*tensors)
-        result = result if result is None else result.clone()
+        call: Callable[..., Any] = function
+        result = tree_map_only(Tensor, torch.clone, call(*tensors))  # which may be another's
         recorder.calls.append(_Call(function, tensors, {}, _tensors(result), []))
     finally:
         recorder.paused = False

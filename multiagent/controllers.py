@@ -10,7 +10,8 @@ from hrl.config.policy import PolicySettings
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 from hrl.learners.base import under
-from hrl.policies.controller import Acting, Controller, State
+from hrl.policies.clocks import State
+from hrl.policies.controller import Acting, Controller
 from hrl.policies.level import Exploration
 
 

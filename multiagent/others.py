@@ -78,4 +78,5 @@ def _due(policy: Policy, level: int, rows: Tensor, observation: Tensor) -> Tenso
         name: policy.replay.get(name, rows) + int(name.startswith("age_"))
         for name in policy.controller.initial_state(0)
     }
-    return policy.controller.due(observation, state)[level]
+    assert policy.controller.clocks is not None
+    return policy.controller.clocks.due(observation, state)[level]

@@ -300,3 +300,12 @@ def test_a_terminal_gets_a_progress_bar():
 
     assert "━" in shown
     assert re.search(r"60/60 +[\d,]+ steps/s +0:00:00 left +return 15", shown)
+
+
+def test_n_cpus_makes_the_same_runs_side_by_side():
+    command = ["train", "Point2DEnv", *QUICK, "--seed"]
+    main([*command, "4", "--n_training", "2", "--n_cpus", "2", "--log_dir", "both"])
+    main([*command, "5", "--log_dir", "one"])
+    found = ("one", "both/seed-5", "both/seed-4")
+    alone, second, first = (rows_of(f"{run}/train.csv")[-1]["level_0/q"] for run in found)
+    assert alone == second != first

@@ -102,6 +102,26 @@ def test_a_second_thread_is_used_only_while_a_core_is_idle(idle_cores, overlaps,
     assert (threads[-1] is not threading.current_thread()) == overlaps
 
 
+def test_evaluations_side_by_side_give_the_same_rows():
+    def rows(mode):
+        found = []
+        algorithm = OffPolicyRLAlgorithm(
+            FLAT["SAC"],
+            "AntMaze",
+            "AntMaze",
+            nb_eval_episodes=2,
+            horizon=5,
+            overlap=mode,
+            policy_kwargs=SMALL,
+        )
+        algorithm.learn(
+            2, seed=0, initial_exploration_steps=8, callback=lambda *row: found.append(row)
+        )
+        return [(log, row["average_return"]) for log, row in found if log != "train"]
+
+    assert rows("on") == rows("off")
+
+
 def test_an_error_in_the_second_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError), overlap.Overlap("on", 1).doing(lambda: 1 / 0):
         pass

@@ -28,6 +28,7 @@ class AntMaze(WalkerMaze):
     """
 
     moves_blocks = True
+    thread_safe = True  # copies share nothing, and MuJoCo lets go of the GIL
 
     def __init__(self, *, contact_forces: bool = False, **shared: Any) -> None:
         self._contact_forces = contact_forces
@@ -66,6 +67,7 @@ class ImageAntMaze(AntMaze):
     """Also observes, before all else, a picture from above, in which each wall has its colour."""
 
     position_entries = (IMAGE_SIZE, IMAGE_SIZE + 1)
+    thread_safe = False  # OpenGL
 
     def _build(self) -> spaces.Box:
         require_opengl()

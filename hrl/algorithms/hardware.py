@@ -1,6 +1,7 @@
 """The device and the threads that a run uses."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,6 +30,23 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Round numbers below 1e-38 to 0 in this thread. Adam's moments for dead units decay into that
+    range and stay there, and Intel's processors take many times as long over each.
+
+    With several threads it does nothing, since they would not all round alike.
+    """
+    flushes = torch.get_num_threads() == 1 and sys.float_info.min / 2 > 0  # and not already
+    if flushes:
+        torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        if flushes:
+            torch.set_flush_denormal(False)
 
 
 def keep_freed_memory() -> None:

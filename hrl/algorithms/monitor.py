@@ -14,8 +14,10 @@ from hrl.algorithms.environments import Evaluation
 from hrl.algorithms.evaluation import evaluate
 from hrl.algorithms.history import History
 from hrl.algorithms.interrupts import Interrupts
+from hrl.algorithms.overlap import Overlap
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.episode import Episode
+from hrl.envs.task import attribute
 from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import RESUME, Checkpoint, diverged, trim, write_checkpoint
@@ -42,6 +44,7 @@ class Monitor:
         self._epoch_began = 0  # the step at which it did
         self._seconds = 0.0  # spent before this call of `watching`
         self._owes_evaluation = False
+        self._overlap: Overlap | None = None
         self._saved_at: int | None = None
 
     @property
@@ -107,8 +110,9 @@ class Monitor:
                     flags = f"--log_dir {shlex.quote(str(self.directory.path))} --resume"
                     say(f"Saved at step {self.steps:,}. To go on, repeat the command with {flags}")
 
-    def begin_training(self) -> None:
-        """Note that warm-up is over."""
+    def begin_training(self, overlap: Overlap) -> None:
+        """Note that warm-up is over. Evaluation may use the threads of `overlap`."""
+        self._overlap = overlap
         self._display.begin_training()
 
     def record(self, steps: int, ended: Iterable[Episode]) -> None:
@@ -186,18 +190,24 @@ class Monitor:
     def _evaluate(self) -> None:
         loop = self._loop
         episodes = (self._is_last and loop.nb_final_eval_episodes) or loop.nb_eval_episodes
-        rows = [
-            evaluate(
+
+        def row_of(number: int) -> dict[str, float]:
+            return evaluate(
                 self._policy.controller,
-                evaluation.envs,
+                self._evaluations[number].envs,
                 episodes,
                 derive_seed(self._run.seed, "evaluation", number, self.steps),
                 loop.eval_deterministic,
                 self.steps,
                 self.watchers.get(number),
             )
-            for number, evaluation in enumerate(self._evaluations)
-        ]
+
+        numbers = range(len(self._evaluations))
+        safe = all(attribute(each.envs.envs[0], "thread_safe") for each in self._evaluations)
+        if self._overlap and safe and not self.watchers and not self._policy.settings.method_class:
+            rows = self._overlap.map(row_of, numbers)
+        else:
+            rows = list(map(row_of, numbers))
         if self.directory:
             for number, row in enumerate(rows):
                 self.directory.log_evaluation(number, row, self.steps)

@@ -259,8 +259,8 @@ class OffPolicyRLAlgorithm:
 
     def _train(self, last_step: int) -> None:
         loop, policy, monitor = self._loop, self._policy, self._monitor
-        monitor.begin_training()
         with closing(Overlap(loop.overlap, loop.threads)) as overlap:
+            monitor.begin_training(overlap)
             while monitor.goes_on:
                 done = monitor.steps
                 iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
@@ -273,8 +273,9 @@ class OffPolicyRLAlgorithm:
                 monitor.record(loop.num_envs, ended.values())
 
     def _update(self, rounds: int, progress: float) -> None:
-        for _ in range(rounds):
-            self._policy.update(progress)
+        with hardware.flushing_denormals():
+            for _ in range(rounds):
+                self._policy.update(progress)
 
     @property
     def _names(self) -> dict[str, str]:

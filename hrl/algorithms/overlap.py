@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise, repeat
 from statistics import median
+from typing import TypeVar
 
 import psutil
 import torch
@@ -17,6 +18,9 @@ TRIAL_SECONDS = 0.4
 KEPT_SECONDS = 15.0
 SPARE_CORES = 0.6  # that must lie idle beside this process
 GAIN = 1.1
+THREADS = 3  # started as needed; only `map` needs more than one
+
+T = TypeVar("T")
 
 
 class Overlap:
@@ -24,12 +28,14 @@ class Overlap:
 
     def __init__(self, mode: str, threads: int) -> None:
         self._choices = _choices() if mode == "auto" else repeat(mode == "on")
-        self._pool = ThreadPoolExecutor(1, "learner", torch.set_num_threads, (threads,))
+        self._pool = ThreadPoolExecutor(THREADS, "hrl", torch.set_num_threads, (threads,))
+        self._in_use = False
 
     @contextmanager
     def doing(self, work: Callable[[], None]) -> Iterator[None]:
         """Do `work` during the block, or else after it."""
-        if next(self._choices):
+        self._in_use = next(self._choices)
+        if self._in_use:
             future = self._pool.submit(work)
             try:
                 yield
@@ -39,8 +45,13 @@ class Overlap:
             yield
             work()
 
+    def map(self, function: Callable[[int], T], numbers: range) -> list[T]:
+        """`function` of each number, side by side if the latest block was overlapped."""
+        return list((self._pool.map if self._in_use else map)(function, numbers))
+
     def close(self) -> None:
-        """Wait for the thread, and end it."""
+        """Wait for the threads, and end them."""
+        self._in_use = False
         self._pool.shutdown()
 
 

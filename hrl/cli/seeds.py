@@ -15,7 +15,7 @@ def train_apart(
     runs: Sequence[Mapping[str, Any]], at_once: int, base_dir: str, policy: str
 ) -> None:
     """Make one run for each set of flags. After a failure, no further one begins."""
-    waiting, failures = list(runs), []
+    waiting, failures = list(runs), list[str]()
     running: dict[int, subprocess.Popen[bytes]] = {}  # by seed
     try:
         while running or (waiting and not failures):

@@ -187,6 +187,7 @@ _YIELDS = {
     "goal_indices": ["position_goals", "heading_key"],
     "position_goals": ["heading_key"],
     "goal_encoding": ["heading_key"],
+    "context_relabel_rate": ["frontier_rate"],
     "final_reward": ["progress_reward"],
     "progress_reward": ["final_reward"],
     "layer_norm": ["critic_layer_norm"],

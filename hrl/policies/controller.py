@@ -1,7 +1,6 @@
 """Acting: one batched function that collection, evaluation and `load_policy` all call."""
 
 from abc import ABC, abstractmethod
-from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +9,13 @@ from hrl.config.policy import PolicySettings
 from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
 from hrl.learners import learner_class
-from hrl.learners.draws import chance
 from hrl.policies import roaming
+from hrl.policies.clocks import Clocks, State
 from hrl.policies.goals import Box, context_space, require_goal_env, subgoal_space
 from hrl.policies.inputs import Inputs, Progress, Scaler
 from hrl.policies.level import Exploration, Level
 from hrl.policies.method import Method
 from hrl.replay.buffer import Column
-
-# For each goal-setting level i: `age_i` [N], the steps since it decided, and `target_i` [N, G].
-# Under HAC also `tested_i` [N], and `attempts_i` [N], the decisions that the level below has taken.
-# For a flat policy that holds its actions: `age_0`, and `action_0` [N, A].
-State = dict[str, Tensor]
 
 
 class Acting(nn.Module, ABC):
@@ -88,15 +82,8 @@ class Controller(Acting):
         for level, config in enumerate(settings.levels):
             sets = goals if level < len(settings.levels) - 1 else None
             pursued, choices = goals if level else self.context, 0 if sets else task.choices
-            seen = Inputs(
-                task,
-                config,
-                self.scaler,
-                self.context,
-                pursued,
-                choices,
-                fingerprint if sets else None,
-            )
+            marked = fingerprint if sets else None
+            seen = Inputs(task, config, self.scaler, self.context, pursued, choices, marked)
             learner = learner_class(settings.algorithm, choices > 0, central)
             actor = learner.actor_class(seen.size, (sets or self.actions).size, config)
             self.add_module(f"actor_{level}", actor)
@@ -105,28 +92,15 @@ class Controller(Acting):
         self.actors = [level.actor for level in self.levels]
         self.inputs = [level.inputs for level in self.levels]
 
-        kind = settings.method_class or Method
-        self.method: Method | None = (
-            kind(hierarchy, goals, self.levels) if hierarchy and goals else None
-        )
-        self._testing_rate = (
-            hierarchy.subgoal_testing_rate if hierarchy and hierarchy.subgoal_penalty else None
-        )
-        # A period that may end early leaves the level above it counting decisions, and not steps.
-        early = hierarchy and hierarchy.early_return
-        self._attempts = (
-            hierarchy.per_lower_level("meta_period")[:-1] if hierarchy and early else ()
-        )
+        self.method: Method | None = None
+        self.clocks = None
+        if hierarchy and goals:
+            self.method = method = (settings.method_class or Method)(hierarchy, goals, self.levels)
+            self.clocks = Clocks(hierarchy, self.periods[:-1], goals.size, method.period_ends)
 
     def initial_state(self, count: int) -> State:
-        state, device = {}, self.device
-        for level, actor in enumerate(self.actors[:-1]):
-            state[f"age_{level}"] = torch.full((count,), self.periods[level], device=device)
-            state[f"target_{level}"] = torch.zeros(count, actor.action_size, device=device)
-            if self._testing_rate is not None:
-                state[f"tested_{level}"] = torch.full((count,), 0, device=device)
-            if level < len(self._attempts):
-                state[f"attempts_{level}"] = torch.full((count,), 0, device=device)
+        device = self.device
+        state = self.clocks.initial_state(count, device) if self.clocks else {}
         if self.holds_actions:
             state["age_0"] = torch.full((count,), self.periods[0], device=device)
             state["action_0"] = torch.zeros(count, self.actions.size, device=device)
@@ -156,10 +130,12 @@ class Controller(Acting):
         target = self.context_of(observation)
         if self.holds_actions:
             return self._hold(observation, target, state, exploration)
-        extras, state, calm = State(), dict(state), None
-        for level, due in enumerate(self.due(observation, state)):
-            assert self.method is not None
-            action = self.method.goals.action(observation, state[f"target_{level}"])
+        if not (self.clocks and self.method):
+            action = self.levels[0].explore(observation, target, exploration)
+            return self.actions.from_unit(action), {"action_0": action}, state
+        goals, extras, state, calm = self.method.goals, State(), dict(state), None
+        for level, due in enumerate(self.clocks.due(observation, state)):
+            action = goals.action(observation, state[f"target_{level}"])
             if _any(due):
                 if level == 0 and self.roaming and exploration and exploration.training:
                     state |= self.roaming(observation, due, state, exploration.generator)
@@ -168,48 +144,17 @@ class Controller(Acting):
                 proposal = self._act(level, observation, target, exploration, calm)
                 chosen = self.method.choose_subgoal(level, observation, proposal)
                 action = torch.where(due.unsqueeze(-1), chosen, action)
-                named = self.method.goals.target(observation, chosen)
-                state |= self._decided(level, due, named, state, exploration)
-            extras[f"action_{level}"], target = action, state[f"target_{level}"]
-            calm = state[f"tested_{level}"].bool() if exploration and self._testing_rate else None
+                named = goals.target(observation, chosen)
+                state |= self.clocks.decided(level, due, named, state, exploration)
+            extras[f"action_{level}"] = action
+            target, calm = state[f"target_{level}"], self.clocks.tested(level, state)
         worker = len(self.levels) - 1
-        action = extras[f"action_{worker}"] = self._act(
-            worker, observation, target, exploration, calm
-        )
+        action = self._act(worker, observation, target, exploration, calm)
+        extras[f"action_{worker}"] = action
         extras |= {name: value for name, value in state.items() if name not in roaming.KEYS}
-        if self.inputs[0].fingerprint:
-            extras["progress"] = self.inputs[0].fingerprint.share.repeat(len(action), 1)
-        state |= {f"age_{level}": state[f"age_{level}"] + 1 for level in range(worker)}
-        return self.actions.from_unit(action), extras, state
-
-    def due(self, observation: Tensor, state: State) -> list[Tensor]:
-        """For each goal-setting level, [N] whether it decides anew. Then so do all below it."""
-        over: list[Tensor] = []
-        for level in reversed(range(len(self.levels) - 1)):
-            assert self.method is not None
-            early = self.method.period_ends(level, observation, state[f"target_{level}"])
-            if level < len(self._attempts):
-                early = early | (over[-1] & (state[f"attempts_{level}"] >= self._attempts[level]))
-            over.append(early | (state[f"age_{level}"] >= self.periods[level]))
-        return list(accumulate(reversed(over), torch.logical_or))
-
-    def _decided(
-        self, level: int, due: Tensor, target: Tensor, state: State, exploration: Exploration | None
-    ) -> State:
-        """What changes in the state where `level` has just set `target`."""
-        changed = {
-            f"target_{level}": torch.where(due.unsqueeze(-1), target, state[f"target_{level}"]),
-            f"age_{level}": state[f"age_{level}"].masked_fill(due, 0),
-        }
-        if (own := f"attempts_{level}") in state:
-            changed[own] = state[own].masked_fill(due, 0)
-        if (above := f"attempts_{level - 1}") in state:
-            changed[above] = state[above] + due.long()
-        if self._testing_rate and exploration and exploration.training and not exploration.uniform:
-            drawn = chance(self._testing_rate, len(due), exploration.generator).long()
-            tested = drawn | state.get(f"tested_{level - 1}", 0)
-            changed[f"tested_{level}"] = torch.where(due, tested, state[f"tested_{level}"])
-        return changed
+        if fingerprint := self.inputs[0].fingerprint:
+            extras["progress"] = fingerprint.share.repeat(len(action), 1)
+        return self.actions.from_unit(action), extras, self.clocks.after_a_step(state)
 
     def _hold(
         self,
