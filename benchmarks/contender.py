@@ -106,7 +106,12 @@ def limit(work: Work, turn: Turn) -> None:
         turn()
 
 
-def serve(train: Callable[[Turn], None], package: str) -> None:
+def keep_to_one_core(wanted: bool) -> None:
+    if wanted and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def serve(train: Callable[[Turn], None], package: str, pinned: bool) -> None:
     """Train in turns. What the library prints goes to the standard error."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -114,6 +119,7 @@ def serve(train: Callable[[Turn], None], package: str) -> None:
 
     def turn() -> None:
         nonlocal began
+        keep_to_one_core(pinned)
         answer = version(package) if began is None else time.perf_counter() - began
         print(json.dumps(answer), file=answers, flush=True)
         if not sys.stdin.readline():
@@ -128,4 +134,6 @@ if __name__ == "__main__":
     train = ({"hrl": ours, "main job": main_job, "updates": updates, "limit": limit} | peers.PEERS)[
         name
     ]
-    serve(partial(train, Work(*work), **settings), name if name in peers.PEERS else "hrl")
+    keep_to_one_core(name == "sbx-rl")  # JAX starts a thread for every core that it is allowed
+    package = name if name in peers.PEERS else "hrl"
+    serve(partial(train, Work(*work), **settings), package, pinned=name != "main job")

@@ -69,7 +69,7 @@ RACES = CHEETAHS | {
         },
     ),
     "cores": (
-        Work("SAC", 128, 256, 4800),
+        Work("SAC", 128, 256, 2400),
         {f"main job on {cores}": Entry("main job", {"cores": cores}) for cores in (2, 1)},
     ),
     "buffer": (Work("SAC", 64, 128, 1000), {"100k": filled(100_000), "1M": filled(1_000_000)}),
@@ -161,8 +161,6 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int, default=15)
     args = parser.parse_args()
     if args.peers:
-        if hasattr(os, "sched_setaffinity"):  # JAX takes every core that it is allowed
-            os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         for name in args.races or RACES:
             save(f"speed/{name}", race(name, args.peers, args.turns))
     if not args.races:

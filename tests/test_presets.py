@@ -41,7 +41,7 @@ def test_naming_the_preset_lets_one_switch_differ():
 
 def test_typed_flags_win_even_at_their_default():
     args = resolve("AntMaze --gamma 0.99 --no_evaluate")
-    assert (args.gamma, args.evaluate, args.batch_size) == (0.99, False, 256)
+    assert (args.gamma, args.evaluate, args.batch_size) == (0.99, False, [256, 128])
 
 
 def test_a_value_that_a_program_sets_counts_as_typed():
@@ -60,7 +60,7 @@ def test_the_preset_yields_to_flags_that_conflict_with_it():
 
 def test_get_hyperparameters_applies_a_preset_that_is_named():
     args = parse_options("", "", ["AntMaze", "--preset", "fast"])
-    assert get_hyperparameters(args, HIERARCHY["TD3"])["num_envs"] == 16
+    assert get_hyperparameters(args, HIERARCHY["TD3"])["num_envs"] == 24
 
 
 @pytest.mark.parametrize("algorithm", HIERARCHY)

@@ -59,6 +59,24 @@ _FAST = {
     "random_action_rate": ByLevel(0.2, 0.0),
 }
 
+# The top level is what holds a run back: it must find the far side, and then learn a long detour.
+_FAST_SAC = _FAST | {
+    "total_steps": 192_000,
+    "num_envs": 24,
+    "nb_rollout_steps": 24,
+    "nb_train_steps": 4,
+    "log_interval": 12_000,
+    "frontier_rate": 0.8,
+    "critic_layer_norm": ByLevel(True, False),
+    "batch_size": ByLevel(256, 128),
+    "actor_lr": ByLevel(2e-3, 1e-3),
+    "critic_lr": ByLevel(3e-3, 1e-3),
+    "gamma": ByLevel(0.97, 0.98),
+    "tau": ByLevel(0.1, 0.01),
+    "initial_temperature": ByLevel(0.03, 0.1),
+    "target_entropy": ByLevel(-0.5, None),
+}
+
 # Nachum et al. 2018, with their code's batch size and loss
 _HIRO = {
     "total_steps": 10_000_000,
@@ -107,8 +125,7 @@ _CHER = {
 
 # (preset, policy, algorithm) -> settings, for any task
 _PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
-    ("fast", "hrl", "SAC"): _FAST
-    | {"initial_temperature": 0.1, "target_entropy": ByLevel(-0.5, None)},
+    ("fast", "hrl", "SAC"): _FAST_SAC,
     ("fast", "hrl", "TD3"): _FAST
     | {"noise": ByLevel(0.3, 0.2), "nb_train_steps": 3, "meta_update_freq": 3},
     ("hiro", "hrl", "TD3"): _HIRO | {"noise": ByLevel(0.1, 1 / 30)},
