@@ -27,6 +27,7 @@ def build(work: Work, env: str = peers.CHEETAH, loop: Any = (), **policy_kwargs:
         kind, algorithm, env = "multi-fcnet", "TD3", "pettingzoo:mpe2.simple_spread_v4"
         loop |= {"actor_update_freq": 1, "env_kwargs": {"continuous_actions": True}}
         policy_kwargs |= {"shared": True, "maddpg": True}
+        work = work._replace(batch=3 * work.batch)  # the peers count steps of all three agents
     settings = {
         "layers": [work.width] * 2,
         "batch_size": work.batch,

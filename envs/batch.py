@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from hrl.envs.episode import Episode
 from hrl.envs.task import attribute
@@ -53,6 +54,14 @@ class Environments(ABC):
     def first_simulation(self) -> Any:
         """What knows the state of environment 0, for pictures."""
         return getattr(self.envs[0], "unwrapped", self.envs[0])
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether the environment says so, or else what Gymnasium's own limit and checks wrap."""
+        env = self.envs[0]
+        while type(env) in (TimeLimit, OrderEnforcing):
+            env = env.env
+        return getattr(env, "thread_safe", False)
 
     def reset(self, which: Collection[int], seed_of: Callable[[int], int]) -> None:
         """Begin an episode in some environments."""

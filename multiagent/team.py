@@ -140,6 +140,8 @@ class Team(Trainable):
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Central critics fit one size of team. From another, take the shared actors alone."""
+        for member in self.members:
+            member.tapes.clear()
         slots = checkpoint.description.get("roster", {}).get("slots", 1)
         team = settings_of(checkpoint).team
         central = has_central_critics(self.roster, self.settings) or (team and team.maddpg)

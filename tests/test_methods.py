@@ -78,8 +78,8 @@ def test_a_sparse_reward_is_paid_once_per_decision_and_ends_at_the_goal():
 HAC = {"hindsight": True, "subgoal_penalty": 7, "intrinsic_reward_type": "sparse"}
 
 
-def hac_policy(offset, rate):
-    kwargs = SMALL | ahead(offset) | HAC | {"subgoal_testing_rate": rate}
+def hac_policy(offset, rate, **more):
+    kwargs = SMALL | ahead(offset) | HAC | {"subgoal_testing_rate": rate} | more
     algorithm = OffPolicyRLAlgorithm(TD3, Counter(9), nb_train_steps=0, policy_kwargs=kwargs)
     algorithm.learn(9, seed=0, initial_exploration_steps=0)
     return algorithm._policy
@@ -100,6 +100,11 @@ def test_only_a_tested_goal_that_is_missed_in_a_whole_period_is_penalised(
     assert torch.allclose(10 * batch.action[hit], torch.tensor(5.0))  # the goal that was proposed
     assert torch.allclose(10 * batch.action[~hit], torch.tensor(row + 3.0))  # the state reached
     assert (batch.discount[~hit] == 0.5).all()
+
+
+def test_the_correction_leaves_a_penalised_goal_as_it_was_proposed():
+    sample, _ = drawn(hac_policy(5, 1, off_policy_corrections=True), 0, row=0, count=200)
+    assert shares(10 * sample.action[sample.penalised]) == {5: 1}
 
 
 def test_hindsight_goals_are_later_states_of_the_same_period():
@@ -178,6 +183,15 @@ def test_chers_gradient_matches_finite_differences_of_its_formula(algorithm, rel
     ]
     assert loss.item() == pytest.approx(formula(action), abs=1e-5)
     assert torch.autograd.grad(loss, action)[0][:, 0].tolist() == pytest.approx(slopes, abs=2e-3)
+
+
+def test_cher_leaves_the_statistics_of_the_level_below_alone():
+    kwargs = {"connected_gradients": True, "batch_norm": True, "meta_period": 2}
+    policy = collected(HIERARCHY["SAC"], Slider(), 30, kwargs)
+    policy._update_level(0)
+    top, worker = (actor.network.activations.norms[0].mean for actor in policy.controller.actors)
+    assert top.any()
+    assert not worker.any()
 
 
 @pytest.mark.parametrize(("delta", "sign"), [(100, 1), (-100, -1)])

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,16 @@ def test_the_papers_presets_train_every_level(preset, task, algorithm):
     assert all(float(row[f"level_{level}/critic_loss"]) > 0 for level in range(depth))
 
 
-def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch):
+def test_networks_of_an_earlier_preset_give_a_warm_start():
+    command = ["train", "PointMaze", "--policy", "hrl", "--alg", "SAC", *QUICK, "--no_evaluate"]
+    main([*command, "--critic_layer_norm", "--log_dir", "old"])
+    main([*command, "--ckpt_path", "old", "--log_dir", "new"])
+    assert (
+        json.loads(Path("new/run.json").read_text())["policy_kwargs"]["critic_layer_norm"] is True
+    )
+
+
+def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch, capsys):
     command = ["train", "PointMaze", "--policy", "hrl", *QUICK, "--no_evaluate", "--log_dir", "run"]
     main(command)
     monkeypatch.setitem(presets._TASKS, ("fast", "PointMaze"), {"gamma": 0.5, "use_huber": True})
@@ -96,3 +106,7 @@ def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch):
     settings = json.loads(Path("run/run.json").read_text())["policy_kwargs"]
     assert (settings["gamma"], settings["use_huber"]) == ([0.95, 0.98], False)
     assert int(rows_of("run/train.csv")[-1]["total/steps"]) >= 96
+
+    shutil.copytree("run", "sweep/PointMaze/default/seed-1")
+    main(["sweep", *command[1:-1], "sweep", "--seeds", "1", "--total_steps", "96", "--list"])
+    assert "finished" in capsys.readouterr().out

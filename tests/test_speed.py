@@ -114,6 +114,7 @@ def test_evaluations_side_by_side_give_the_same_rows():
             overlap=mode,
             policy_kwargs=SMALL,
         )
+        assert algorithm._evaluations[0].envs.thread_safe
         algorithm.learn(
             2, seed=0, initial_exploration_steps=8, callback=lambda *row: found.append(row)
         )

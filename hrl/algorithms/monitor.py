@@ -17,7 +17,6 @@ from hrl.algorithms.interrupts import Interrupts
 from hrl.algorithms.overlap import Overlap
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.episode import Episode
-from hrl.envs.task import attribute
 from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import RESUME, Checkpoint, diverged, trim, write_checkpoint
@@ -203,7 +202,7 @@ class Monitor:
             )
 
         numbers = range(len(self._evaluations))
-        safe = all(attribute(each.envs.envs[0], "thread_safe") for each in self._evaluations)
+        safe = all(each.envs.thread_safe for each in self._evaluations)
         if self._overlap and safe and not self.watchers and not self._policy.settings.method_class:
             rows = self._overlap.map(row_of, numbers)
         else:

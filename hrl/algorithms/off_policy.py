@@ -20,6 +20,7 @@ from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
+from hrl.policies.inputs import Progress
 from hrl.policies.own_method import with_method
 from hrl.policies.pretrained import take_lower_levels
 from hrl.policies.trainable import Trainable
@@ -222,6 +223,9 @@ class OffPolicyRLAlgorithm:
             if self._loaded:
                 policy.restore(self._loaded)
             self._take_pretrained_levels()
+            for module in policy.controller.modules():
+                if isinstance(module, Progress):  # it is the new run's
+                    module.share.zero_()
             self._collector.begin()
         else:
             with damage_reported(str(self.log_dir)):

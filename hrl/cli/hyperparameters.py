@@ -1,6 +1,7 @@
 """From parsed flags to the algorithm's arguments: typed first, then the preset, then defaults."""
 
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from hrl.config.options import options
 from hrl.config.policy import policy_configs
 from hrl.config.presets import choose_preset, preset_settings
 from hrl.config.training import LoopConfig
+from hrl.errors import UserError
 from hrl.storage.record import Record
 
 if TYPE_CHECKING:
@@ -36,12 +38,28 @@ def with_preset(
     typed = typed_flags(args)
     preset = choose_preset(args.env_name, policy, algorithm, typed)
     added = preset_settings(preset, args.env_name, policy, algorithm, typed)
+    if "critic_layer_norm" in added and (
+        start := typed.get("ckpt_path") or typed.get("pretrain_path")
+    ):
+        added["critic_layer_norm"] = _layer_norms_of(start, added["critic_layer_norm"])
     if resumed and (resumed / "run.json").is_file():
         recorded = Record.read(resumed / "run.json").settings
         added = {name: recorded.get(name, value) for name, value in added.items()}
     resolved = Arguments(**vars(args) | added | {"preset": preset})
     resolved.typed = {*typed, *added}
     return resolved
+
+
+def _layer_norms_of(path: str, otherwise: Any) -> Any:
+    """Networks that a run starts from must fit, whichever release's preset shaped them."""
+    from hrl.policies.trainable import settings_of  # it loads torch
+    from hrl.storage.checkpoints import damage_reported, read_checkpoint
+
+    with suppress(UserError), damage_reported(path):  # loading it will say what is wrong
+        norms = {level.critic_layer_norm for level in settings_of(read_checkpoint(path, [])).levels}
+        if len(norms) == 1:
+            return norms.pop()
+    return otherwise
 
 
 def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str, Any]:
@@ -51,7 +69,8 @@ def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str,
     """
     if getattr(args, "preset", None):
         kind = "multi-" * policy.multiagent + ("hrl" if policy.hierarchical else "fcnet")
-        args = with_preset(args, kind, policy.algorithm)
+        resumed = getattr(args, "resume", False) and getattr(args, "log_dir", None)
+        args = with_preset(args, kind, policy.algorithm, Path(resumed) if resumed else None)
 
     def values_of(*configs: type) -> dict[str, Any]:
         return {

@@ -32,7 +32,9 @@ def with_record(args: Namespace, record: Record, class_name: str) -> Arguments:
     values = recorded | {"alg": record.algorithm, "preset": "none"} | typed | {"env_name": name}
     values["env_kwargs"] = options | (typed.get("env_kwargs") or {}) or None
     if values.get("method") and record.settings.get("method_kwargs"):
-        values["method_kwargs"] = record.settings["method_kwargs"] | typed.get("method_kwargs", {})
+        own, again = record.settings["method_kwargs"], typed.get("method_kwargs") or {}
+        trust.check_method_settings(own, again)
+        values["method_kwargs"] = own | again
     filled = Arguments(**vars(args) | values)
     filled.typed = set(values)
     return filled

@@ -1,5 +1,6 @@
 """`--n_cpus`: the runs of `--n_training`, several at a time, each in a process of its own."""
 
+import json
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,10 @@ def train_apart(
     runs: Sequence[Mapping[str, Any]], at_once: int, base_dir: str, policy: str
 ) -> None:
     """Make one run for each set of flags. After a failure, no further one begins."""
+    try:
+        json.dumps(runs)
+    except TypeError as error:
+        raise UserError(f"n_cpus passes the flags on as plain data ({error}); use text") from None
     waiting, failures = list(runs), list[str]()
     running: dict[int, subprocess.Popen[bytes]] = {}  # by seed
     try:
@@ -44,4 +49,4 @@ def _train(flags: dict[str, Any], base_dir: str, policy: str) -> None:
     args = Arguments(**vars(make_parser(policy).read(["ENV"], strict=True)) | flags)
     args.typed = set(flags)
     with exit_status():
-        train(args, base_dir, policy)
+        train(args, base_dir, policy, warns=False)  # the parent has

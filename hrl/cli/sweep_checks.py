@@ -36,20 +36,26 @@ def trials_of(cells: Sequence[Cell], seeds: Sequence[int], root: Path) -> list[T
         if (twin := seen.setdefault(repr(record), cell.folder)) != cell.folder:
             warn(f"{twin} and {cell.folder} have the same settings, and will give the same runs")
         for seed in seeds:
+            name, own = cell.folder / f"seed-{seed}", record
+            if (root / name / "run.json").is_file():
+                with blamed_on(name):
+                    own = _prepare(cell, resumed=root / name)[1]
             trials.append(
                 Trial(
                     number=len(trials),
                     root=root,
-                    name=cell.folder / f"seed-{seed}",
+                    name=name,
                     words=[*words, f"--seed={seed}"],
-                    record=record._replace(settings=record.settings | {"seed": seed}),
+                    record=own._replace(settings=own.settings | {"seed": seed}),
                     rehearse=rehearse,
                 )
             )
     return trials
 
 
-def _prepare(cell: Cell) -> tuple[list[str], Record, Callable[[], None]]:
+def _prepare(
+    cell: Cell, resumed: Path | None = None
+) -> tuple[list[str], Record, Callable[[], None]]:
     if not cell.task or cell.task.startswith("-") or not cell.task.isprintable():
         raise UserError(f"{cell.task[:100]!r} is not a task; hrl envs lists some")
     settings = dict(cell.settings)
@@ -58,7 +64,7 @@ def _prepare(cell: Cell) -> tuple[list[str], Record, Callable[[], None]]:
     args = parsed(kind, words)
     OnPolicyConfig(**pick(OnPolicyConfig, typed_flags(args)))
     algorithm = algorithm_named(args.alg)
-    args, policy = with_preset(args, kind, algorithm), policy_class(kind, algorithm)
+    args, policy = with_preset(args, kind, algorithm, resumed), policy_class(kind, algorithm)
     hp = get_hyperparameters(args, policy)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))

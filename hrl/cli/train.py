@@ -88,7 +88,7 @@ def parse_and_train(policy: str, words: Sequence[str], prog: str | None = None) 
     train(make_parser(policy, prog).read(words, strict=True), POLICIES[policy].base_dir, policy)
 
 
-def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
+def train(args: Namespace, base_dir: str | PathLike[str], policy: str, warns: bool = True) -> None:
     """Make the runs that `args` asks for, under `<base_dir>/<env_name>/` or in `--log_dir`."""
     kind, typed = POLICIES[policy], typed_flags(args)
     if "config" in typed:
@@ -112,7 +112,8 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str) -> None:
     places = _places(command, seeds, Path(base_dir) / path_component(args.env_name))
 
     trained = policy_class(policy, algorithm)
-    _warn_of_idle_flags(args, set(typed), algorithm, kind)
+    if warns:
+        _warn_of_idle_flags(args, set(typed), algorithm, kind)
     if command.n_cpus > 1 and len(seeds) > 1:
         flags = typed_flags(given) | {"env_name": args.env_name, "verbose": 0, "n_training": 1}
         flags = {name: value for name, value in flags.items() if name not in ("n_cpus", "config")}

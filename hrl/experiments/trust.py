@@ -30,6 +30,16 @@ def check_options(name: str, recorded: Mapping[str, Any], typed: Collection[str]
             )
 
 
+def check_method_settings(recorded: Mapping[str, Any], typed: Collection[str]) -> None:
+    """The same for the settings of the user's own method."""
+    for key, value in recorded.items():
+        if key not in typed and _holds_text(value):
+            raise UserError(
+                f"the run's setting {key} is {value!r}, and text may name a file or a module; "
+                f"if you trust it, pass it again with --{key}"
+            )
+
+
 def _holds_text(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_holds_text, value.values() if isinstance(value, dict) else value))

@@ -76,7 +76,8 @@ class Learner(ABC):
 
     def fresh_action(self, actor_input: Tensor) -> Tensor:
         """What this actor does, differentiably, while the level above is updated."""
-        return self.actor(actor_input)
+        with self.actor.network.frozen():
+            return self.actor(actor_input)
 
     def own_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
         """[B] the `value` of this actor's fresh action."""

@@ -1,7 +1,8 @@
 """Multilayer perceptrons, single or stacked into an ensemble."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
@@ -44,7 +45,7 @@ class MLP(nn.Module):
             for name, parameter in parameters.items():
                 self.register_parameter(f"{name}_{depth}", parameter)
             self.layers.append(Weights(**parameters))
-        self.activations = None
+        self.activations, self._frozen = None, False
         if options.act_fun != "relu" or options.batch_norm or options.dropout or options.convolves:
             self.activations = Activations(options, [layer.bias for layer in self.layers[:-1]])
 
@@ -59,16 +60,26 @@ class MLP(nn.Module):
         if self.activations:
             self.activations.generator = generator
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Make every call within the block a frozen one."""
+        self._frozen = True
+        try:
+            yield
+        finally:
+            self._frozen = False
+
     def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
         """[B, inputs] to [B, outputs]; for an ensemble [K, B, outputs], unless one `member` runs.
 
         With `frozen`, gradients reach `x` alone. For second derivatives, call `backprop.forward`.
         """
-        layers = self.layers
+        layers, frozen = self.layers, frozen or self._frozen
         if self.activations:
             if self.convolutions:
                 x = self.convolutions(x) if layers[0].weight.ndim == 3 else self.convolutions(x)[0]
-            activate = partial(self.activations, learns=torch.is_grad_enabled() and not frozen)
+            learns = torch.is_grad_enabled() and not frozen
+            activate = partial(self.activations, learns=learns)
             outputs = backprop.forward(x, layers, activate=activate)
             return outputs if member is None else outputs[member]
         if member is not None:

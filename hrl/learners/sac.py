@@ -39,7 +39,8 @@ class SAC(Learner):
         return action, -self.temperature() * log_prob
 
     def fresh_action(self, actor_input: Tensor) -> Tensor:
-        return self.actor.sample(actor_input, self.generator)[0]
+        with self.actor.network.frozen():
+            return self.actor.sample(actor_input, self.generator)[0]
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None

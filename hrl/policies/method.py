@@ -134,10 +134,15 @@ def make_optimisers(method: Method) -> None:
         weight.optimiser = method.optimisers[f"cooperation_{level}"]  # type: ignore[assignment]
 
 
-def draw_weights(method: Method, seed: int) -> None:
+def draw_weights(method: Method, seed: int, device: torch.device) -> None:
     """Reset torch's own layers, which draw from the global generators, and leave those as found."""
-    with torch.random.fork_rng(), torch.no_grad():
-        torch.random.manual_seed(seed)
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.no_grad():
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[i] for i in gpus),
+        ):
+            generator.manual_seed(seed)
         for module in method.modules():
             if reset := getattr(module, "reset_parameters", None):
                 reset()

@@ -39,5 +39,7 @@ def with_method(settings: PolicySettings, method: Any) -> PolicySettings:
         if name in ("goals", "levels", "optimisers", "cooperation") or hasattr(Method, name):
             raise UserError(f"{kind.__name__}.{name} hides a name of hrl.Method; rename it")
         values[name] = option.checked(given.get(name, option.default))
+        if option.many and not isinstance(values[name], tuple | None):
+            values[name] = (values[name],)
     hierarchy = replace(settings.hierarchy, method_kwargs=values or None)
     return replace(settings, hierarchy=hierarchy, method_class=kind)

@@ -29,6 +29,7 @@ from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay, Step
 from hrl.replay.windows import Windows
 from hrl.seeding import derive_seed
+from hrl.storage.checkpoints import Checkpoint
 from hrl.storage.snapshots import Snapshot, resume_generator
 from hrl.tape import Tape
 
@@ -105,9 +106,13 @@ class Policy(Trainable):
     def initialise(self, seed: int) -> None:
         self.batches.generator.manual_seed(derive_seed(seed, "replay"))
         if method := self.controller.method:
-            draw_weights(method, derive_seed(seed, "method"))
+            draw_weights(method, derive_seed(seed, "method"), self.device)
         for level, learner in enumerate(self.learners):
             learner.initialise(derive_seed(seed, "learner", level))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        super().restore(checkpoint)
+        self.tapes.clear()  # whether inputs are scaled at all may have changed
 
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
         ages = (extras.get(f"age_{level}") for level in range(len(self.learners)))

@@ -52,6 +52,8 @@ def off_policy_correction(
         for target in targets.unsqueeze(2).expand(-1, -1, rows.shape[1], -1)
     ]
     best = torch.where(real, torch.stack(scores), 0).sum(-1).argmax(0)
+    if sample.penalised is not None:  # the penalty is for the goal that was proposed
+        best = best.masked_fill(sample.penalised, 0)
     return sample.replace(action=candidates[best, torch.arange(len(best), device=best.device)])
 
 
@@ -91,8 +93,8 @@ def hac(
         after, ended = windows.after[:, 0], windows.replay.get("ended", windows.last_rows[:, 0])
         missed = ~goals.reached(after, windows.at_start(f"target_{level}"))
         failed = missed & ~ended & windows.at_start(f"tested_{level}").bool()
-        if level and sample.target is not None:  # then the level below was stopped early
-            failed = failed & ~goals.reached(after, sample.target)
+        for above in range(level):  # a higher goal that is reached stops the level below early
+            failed = failed & ~goals.reached(after, windows.at_start(f"target_{above}"))
         penalised = failed & chance(1 / (HINDSIGHT_COPIES + 2), count, generator)
         replaced = (missed & ~penalised).unsqueeze(-1)
         action = torch.where(replaced, achieved_action(sample, goals), sample.action)
