@@ -13,22 +13,23 @@ from common import markdown, rows_of, save, saved, trained
 BAR = 0.9
 
 
-def measure(env: str, algorithm: str, seed: int) -> dict[str, Any]:
-    """Train one seed."""
-    with trained(["run/run_hrl.py", env, "--alg", algorithm, "--seed", str(seed)]) as (run, result):
-        settings = json.loads((run / "run.json").read_text())["run"]
+def measure(words: list[str], seed: int) -> dict[str, Any]:
+    """Train one seed with a script of `run/` and its flags."""
+    with trained([*words, "--seed", str(seed)]) as (run, result):
+        record = json.loads((run / "run.json").read_text())
         seconds = {row["total/steps"]: row["total/duration"] for row in rows_of(run / "train.csv")}
         goals = [rows_of(path) for path in sorted(run.glob("eval_*.csv"))]
     return result | {
-        "algorithm": algorithm,
+        "algorithm": record["algorithm"],
         "seed": seed,
         "evaluations": [
             {
                 "steps_with_warm_up": int(rows[0]["total_step"])
-                + settings["initial_exploration_steps"],
+                + record["run"]["initial_exploration_steps"],
                 "minutes": round(seconds[rows[0]["total_step"]] / 60, 1),
                 "episodes": int(rows[0]["episodes"]),
                 "success": [row["success_rate"] for row in rows],
+                "returns": [round(row["average_return"], 2) for row in rows],
             }
             for rows in zip(*goals, strict=True)
         ],
@@ -60,5 +61,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="*", default=[])
     args = parser.parse_args()
     for seed in args.seeds:
-        save(f"{args.env}/{args.alg}-{seed}", measure(args.env, args.alg, seed))
+        words = ["run/run_hrl.py", args.env, "--alg", args.alg]
+        save(f"{args.env}/{args.alg}-{seed}", measure(words, seed))
     print(table(args.env))

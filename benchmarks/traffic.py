@@ -77,8 +77,7 @@ CASES = {
         episodes=2,
     ),
     "merge": Case(
-        f"run/run_fcnet.py merge-v0 {SMALL} {PATIENT} --horizon 600 --action_repeat 2 --n_step 10 "
-        "--nb_rollout_steps 4 --gamma 0.98 --noise 0.5 --total_steps 60000",
+        "run/run_fcnet.py merge-v0 --preset fast --horizon 600",
         ["human"],
         FLOW,
         episodes=8,

@@ -1,9 +1,10 @@
 import json
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from toys import HIERARCHY, QUICK, rows_of
+from toys import HIERARCHY, QUICK, ROOT, rows_of
 
 from hrl.cli import get_hyperparameters, parse_options
 from hrl.cli.hyperparameters import with_preset
@@ -33,6 +34,14 @@ def resolve(command, policy="hrl"):
 def test_which_preset_a_command_takes(command, policy, preset):
     args = resolve(command, policy)
     assert (args.preset, args.meta_period == 10) == (preset, preset == "none")
+
+
+def test_the_merges_preset_is_the_command_that_was_measured():
+    result = json.loads((ROOT / "benchmarks/results/traffic/merge/seed-301.json").read_text())
+    measured = parse_options("", "", shlex.split(result["command"])[2:], hierarchical=False)
+    short = ["merge-v0", "--preset", "fast", "--horizon", "600", "--seed", "301"]
+    short = with_preset(parse_options("", "", short, hierarchical=False), "fcnet", "TD3")
+    assert vars(short) == vars(measured) | {"preset": "fast"}
 
 
 def test_naming_the_preset_lets_one_switch_differ():

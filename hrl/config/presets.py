@@ -184,12 +184,28 @@ _SIGNALS = _SMALL | {
     "actor_lr": 1e-3,
     "initial_temperature": 0.05,
 }
+_MERGE = _SMALL | {
+    "total_steps": 60_000,
+    "initial_exploration_steps": 1500,
+    "nb_rollout_steps": 4,
+    "log_interval": 12_000,
+    "action_repeat": 2,
+    "n_step": 10,
+    "gamma": 0.98,
+    "reward_scale": 0.1,
+    "batch_size": 128,
+    "actor_lr": 1e-4,
+    "noise": 0.5,
+    "target_policy_noise": 0.05,
+}
 
 # (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
 _ROADS: dict[tuple[str, str, str], dict[str, Any]] = {
     ("multiagent-ring_small-fast", "multi-fcnet", "TD3"): _RING,
     ("sumo-rl:2x2grid", "multi-fcnet", "SAC"): _SIGNALS,
 }
+# The same, only if asked for: their plain commands have been released with the plain defaults.
+_ROADS_IF_ASKED = {("merge-v0", "fcnet", "TD3"): _MERGE}
 
 # Typing one of these asks for a published method, which keeps h-baselines' defaults.
 _PUBLISHED_SWITCHES = (
@@ -228,7 +244,7 @@ def preset_settings(
     """What `preset` adds to the typed flags."""
     if preset == "none":
         return {}
-    road = _ROADS.get((task, policy, algorithm)) if preset == "fast" else None
+    road = (_ROADS | _ROADS_IF_ASKED).get((task, policy, algorithm)) if preset == "fast" else None
     if road is None and (preset, policy, algorithm) not in _PRESETS:
         names = [key[0] for key in _PRESETS if key[1:] == (policy, algorithm)]
         raise UserError(

@@ -1,0 +1,66 @@
+"""The hierarchical methods on the built-in tasks. A case is a task and a method.
+
+python benchmarks/methods.py PointMaze-hiro PointMaze-cher --seeds 301 302 303
+python benchmarks/methods.py                # only print the table of the saved results
+"""
+
+import argparse
+import shlex
+from itertools import product
+
+from common import RESULTS, markdown, save, saved
+from mazes import BAR, measure
+
+FAST = "run/run_hrl.py {} --alg SAC --preset fast"
+# The fast preset's relabelling and networks, with one level. It decides at every step.
+FLAT = """run/run_fcnet.py {} --alg SAC --evaluate --nb_eval_episodes 10 --eval_interval 24000
+    --nb_final_eval_episodes 50 --initial_exploration_steps 8000 --num_envs 24 --nb_rollout_steps 24
+    --nb_train_steps 4 --progress_reward --reward_scale 10 --context_relabel_rate 0.8
+    --normalize_observations --goal_encoding fourier --model_params:layers 128 128 --n_step 3
+    --critic_layer_norm --actor_lr 1e-3 --critic_lr 1e-3 --final_lr_scale 0.1 --actor_value mean
+    --gamma 0.995 --tau 0.02 --initial_temperature 0.03"""
+SWITCHES = {
+    "hiro": "--off_policy_corrections --correction_steps 3",
+    "hindsight": "--hindsight",
+    "cher": "--connected_gradients --cg_weights 0.005",
+}
+CASES = {
+    **{
+        f"{maze}-{name}": f"{FAST.format(maze)} {flags}"
+        for maze, (name, flags) in product(("PointMaze", "AntMaze"), SWITCHES.items())
+    },
+    "PointMaze-flat": f"{FLAT.format('PointMaze')} --total_steps 96000",
+    "PointMaze-hac": f"{FAST.format('PointMaze')} --hindsight --subgoal_penalty 1 --early_return",
+    "PointMaze-three": f"{FAST.format('PointMaze')} --num_levels 3 --meta_period 5",
+    "AntMaze-flat": f"{FLAT.format('AntMaze')} --total_steps 192000",
+    "UR5-hac": "run/run_hrl.py UR5 --preset hac --total_steps 210000 --nb_eval_episodes 20",
+}
+
+
+def table() -> str:
+    """One row per saved run: the last policy at each goal, and when all first reached 90%."""
+    rows = []
+    for case in sorted(path.name for path in RESULTS.glob("methods/*")):
+        for run in saved(f"methods/{case}"):
+            last = run["evaluations"][-1]
+            first = next((e for e in run["evaluations"] if min(e["success"]) >= BAR), None)
+            rows.append(
+                [
+                    case,
+                    run["seed"],
+                    ", ".join(f"{rate:.0%}" for rate in last["success"]),
+                    f"{first['steps_with_warm_up'] // 1000}k" if first else "never",
+                    f"{last['steps_with_warm_up'] // 1000}k, {run['cpu_minutes']} min",
+                ]
+            )
+    return markdown(["Case", "Seed", "Last policy", "First 90%", "Whole run, CPU"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, nargs="*", default=[])
+    args = parser.parse_args()
+    for case, seed in product(args.cases, args.seeds):
+        save(f"methods/{case}/seed-{seed}", measure(shlex.split(CASES[case]), seed))
+    print(table())
