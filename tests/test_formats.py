@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from toys import ROOT, rows_of
 from hrl import load_policy
 from hrl.cli.main import main
 from hrl.envs import make
+from hrl.experiments.plots.grouping import group_runs
 
 RUNS = pytest.mark.parametrize(
     "run", sorted((ROOT / "tests/fixtures").iterdir()), ids=lambda path: path.name
@@ -38,6 +40,12 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
     for log in run.glob("*.csv"):  # old rows stay, with nan in the columns that are newer
         *kept, last = rows_of(f"copy/{log.name}")
         assert kept == [dict.fromkeys(last, "nan") | row for row in rows_of(log)]
+
+    main(["train", "--config", str(run), "--log_dir", "runs/new", "--seed", "9"])
+    shutil.copytree(run, "runs/old")
+    records = [json.loads(Path(f"runs/{age}/run.json").read_text()) for age in ("old", "new")]
+    Path("runs/new/run.json").write_text(json.dumps(records[1] | {"preset": records[0]["preset"]}))
+    assert len(group_runs([Path("runs")], None, False, print)) == 1  # they make one curve
 
     main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
     assert rows_of("warm/train.csv")[-1]["level_0/q"] != earlier[-1]["level_0/q"]

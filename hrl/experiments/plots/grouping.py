@@ -6,6 +6,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hrl.config.levels import LevelConfig
+from hrl.config.networks import NetworkConfig
+from hrl.config.options import options
+from hrl.config.policy import ExperienceConfig, HierarchyConfig
 from hrl.errors import UserError
 from hrl.experiments.plots.runs import Run, Warn, find_runs
 
@@ -16,10 +20,16 @@ _INCIDENTAL = frozenset({
     "seed", "date/time", "command", "versions", "_init_setup_model", "device", "threads",
     "verbose", "render", "render_eval", "log_interval", "save_interval", "save_replay_buffer",
     "evaluate", "eval_interval", "nb_eval_episodes", "nb_final_eval_episodes", "env_processes",
-    "ray",
+    "ray", "overlap",
 })  # fmt: skip
 _MOST_TELLING = ("env_name", "policy_name", "algorithm", "preset")
 _UNRECORDED = "-"
+# A run of an earlier release does not list the settings that came later.
+_DEFAULTS = {
+    name: option.default
+    for config in (LevelConfig, ExperienceConfig, NetworkConfig, HierarchyConfig)
+    for name, option in options(config).items()
+}
 
 
 class Group(NamedTuple):
@@ -37,13 +47,14 @@ class Group(NamedTuple):
 
 def _experiment(run: Run) -> str:
     """The settings that make a run one experiment and not another."""
-    return _text({name: value for name, value in run.record.items() if name not in _INCIDENTAL})
+    settings = {name: _text(value) for name, value in (_DEFAULTS | run.record).items()}
+    return _text({name: value for name, value in settings.items() if name not in _INCIDENTAL})
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_text(value[key])}" for key in sorted(value)) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_text, value)) + "]"
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
