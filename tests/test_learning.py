@@ -44,6 +44,12 @@ METHODS = {
     "hiro": {"relative_goals": True, "off_policy_corrections": True},
     "hindsight": {"hindsight": True},
     "three-levels": {"num_levels": 3, "meta_period": 2, "hindsight": True},
+    "cher": {"connected_gradients": True, "cg_weights": 0.05},
+    "joint": {"centralized_value_functions": True, "use_fingerprints": True},
+    "hac": {
+        **{"hindsight": True, "subgoal_penalty": 4, "early_return": True},
+        **{"intrinsic_reward_type": "sparse", "subgoal_threshold": 0.3, "gamma": [0.3, 0.8]},
+    },
 }
 ALWAYS = [("TD3", "hiro"), ("TD3", "hindsight")]  # SAC's turn comes with the preset, below
 
