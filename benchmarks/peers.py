@@ -125,9 +125,7 @@ def benchmarl(work: Work, turn: Turn) -> None:
     from benchmarl.models import MlpConfig
     from torchrl.envs import PettingZooWrapper
 
-    class Turns(Callback):
-        def on_train_end(self, *_: Any) -> None:
-            turn()
+    Callback.on_train_end = lambda *_: turn()  # it pickles its callbacks, so no local subclass
 
     task = PettingZooTask.SIMPLE_SPREAD.get_from_yaml()
     wrap = partial(PettingZooWrapper, return_state=True, categorical_actions=False)
@@ -148,7 +146,7 @@ def benchmarl(work: Work, turn: Turn) -> None:
     model = MlpConfig([work.width] * 2, torch.nn.Linear, torch.nn.ReLU)
     with tempfile.TemporaryDirectory() as config.save_folder:
         maddpg = MaddpgConfig.get_from_yaml()
-        Experiment(task, maddpg, model, 0, config, callbacks=[Turns()]).run()
+        Experiment(task, maddpg, model, 0, config, callbacks=[Callback()]).run()
 
 
 # by the name of the package to install

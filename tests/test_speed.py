@@ -95,10 +95,10 @@ def test_a_second_thread_is_used_only_while_a_core_is_idle(idle_cores, overlaps,
         threads.append(threading.current_thread())
         time.sleep(0.02)
 
-    for _ in range(12):
-        with chooser.doing(work):
-            time.sleep(0.02)
-    chooser.close()
+    with chooser:
+        for _ in range(12):
+            with chooser.doing(work):
+                time.sleep(0.02)
     assert (threads[-1] is not threading.current_thread()) == overlaps
 
 
@@ -124,5 +124,6 @@ def test_evaluations_side_by_side_give_the_same_rows():
 
 
 def test_an_error_in_the_second_thread_reaches_the_caller():
-    with pytest.raises(ZeroDivisionError), overlap.Overlap("on", 1).doing(lambda: 1 / 0):
+    chooser = overlap.Overlap("on", 1)
+    with pytest.raises(ZeroDivisionError), chooser, chooser.doing(lambda: 1 / 0):
         pass

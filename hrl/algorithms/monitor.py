@@ -34,7 +34,11 @@ class Monitor:
     """Counts steps for a loop, and makes everything that a run leaves behind."""
 
     def __init__(
-        self, policy: Trainable, evaluations: Sequence[Evaluation], loop: LoopConfig
+        self,
+        policy: Trainable,
+        evaluations: Sequence[Evaluation],
+        loop: LoopConfig,
+        overlap: Overlap,
     ) -> None:
         self.directory: RunDirectory | None = None
         self.watchers: dict[int, Watcher] = {}  # by the number of their evaluation environment
@@ -43,7 +47,7 @@ class Monitor:
         self._epoch_began = 0  # the step at which it did
         self._seconds = 0.0  # spent before this call of `watching`
         self._owes_evaluation = False
-        self._overlap: Overlap | None = None
+        self._overlap = overlap
         self._saved_at: int | None = None
 
     @property
@@ -109,9 +113,8 @@ class Monitor:
                     flags = f"--log_dir {shlex.quote(str(self.directory.path))} --resume"
                     say(f"Saved at step {self.steps:,}. To go on, repeat the command with {flags}")
 
-    def begin_training(self, overlap: Overlap) -> None:
-        """Note that warm-up is over. Evaluation may use the threads of `overlap`."""
-        self._overlap = overlap
+    def begin_training(self) -> None:
+        """Note that warm-up is over."""
         self._display.begin_training()
 
     def record(self, steps: int, ended: Iterable[Episode]) -> None:
@@ -203,7 +206,7 @@ class Monitor:
 
         numbers = range(len(self._evaluations))
         safe = all(each.envs.thread_safe for each in self._evaluations)
-        if self._overlap and safe and not self.watchers and not self._policy.settings.method_class:
+        if safe and not self.watchers and not self._policy.settings.method_class:
             rows = self._overlap.map(row_of, numbers)
         else:
             rows = list(map(row_of, numbers))

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -99,6 +99,7 @@ class OffPolicyRLAlgorithm:
         self._envs = environments.training_envs(env, self._loop, self._settings)
         self._evaluations = environments.evaluation_envs(eval_env, self._envs.roster, self._loop)
         environments.refuse_overlap(self._envs, self._evaluations)
+        self._overlap = Overlap(self._loop.overlap, self._loop.threads)
         self._run: RunConfig | None = None  # set once training has begun
         self._loaded: Checkpoint | None = None
         self._preset = "none"  # recorded only: the command line has applied it already
@@ -116,7 +117,7 @@ class OffPolicyRLAlgorithm:
 
     @cached_property
     def _monitor(self) -> Monitor:
-        return Monitor(self._policy, self._evaluations, self._loop)
+        return Monitor(self._policy, self._evaluations, self._loop, self._overlap)
 
     @property
     def log_dir(self) -> Path | None:
@@ -263,8 +264,8 @@ class OffPolicyRLAlgorithm:
 
     def _train(self, last_step: int) -> None:
         loop, policy, monitor = self._loop, self._policy, self._monitor
-        with closing(Overlap(loop.overlap, loop.threads)) as overlap:
-            monitor.begin_training(overlap)
+        monitor.begin_training()
+        with self._overlap as overlap:
             while monitor.goes_on:
                 done = monitor.steps
                 iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise, repeat
 from statistics import median
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import psutil
 import torch
 
-TRIAL_SECONDS = 0.4
-KEPT_SECONDS = 15.0
+TRIAL_SECONDS = 0.3
+KEPT_SECONDS = 30.0
 SPARE_CORES = 0.6  # that must lie idle beside this process
 GAIN = 1.1
 THREADS = 3  # started as needed; only `map` needs more than one
@@ -24,12 +24,22 @@ T = TypeVar("T")
 
 
 class Overlap:
-    """With `mode` auto, it tries both ways now and then, and takes only a core that is idle."""
+    """With `mode` auto, it tries both ways now and then, and takes only a core that is idle.
+
+    Its threads live within a `with` block, and its choice from one block to the next.
+    """
 
     def __init__(self, mode: str, threads: int) -> None:
         self._choices = _choices() if mode == "auto" else repeat(mode == "on")
-        self._pool = ThreadPoolExecutor(THREADS, "hrl", torch.set_num_threads, (threads,))
+        self._threads, self._in_use = threads, False
+
+    def __enter__(self) -> Self:
+        self._pool = ThreadPoolExecutor(THREADS, "hrl", torch.set_num_threads, (self._threads,))
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._in_use = False
+        self._pool.shutdown()
 
     @contextmanager
     def doing(self, work: Callable[[], None]) -> Iterator[None]:
@@ -48,11 +58,6 @@ class Overlap:
     def map(self, function: Callable[[int], T], numbers: range) -> list[T]:
         """`function` of each number, side by side if the latest block was overlapped."""
         return list((self._pool.map if self._in_use else map)(function, numbers))
-
-    def close(self) -> None:
-        """Wait for the threads, and end them."""
-        self._in_use = False
-        self._pool.shutdown()
 
 
 def _choices() -> Iterator[bool]:
