@@ -90,15 +90,15 @@ def kills(folder: Path) -> dict[str, Any]:
 
 
 def saving(folder: Path) -> dict[str, Any]:
-    """Each of the main job's ten checkpoints, with as many rows in replay as it has there."""
+    """Each of the main job's checkpoints, with as many rows in replay as it has there."""
     flags = "--state_inputs position,hint_tilt hint_body --heading_key none hint_heading"
     algorithm = build(f"AntMaze --preset fast --nb_train_steps 0 --verbose 0 {flags}")
-    algorithm.learn(16, folder, 1, initial_exploration_steps=8000)
+    algorithm.learn(24, folder, 1, initial_exploration_steps=8000)
     monitor, replay, seconds = algorithm._monitor, algorithm._policy.replay, []
     for column in replay.columns.values():  # the first 500 steps of each ant, over and over
         column[500:] = column[:500].repeat_interleave(len(column) // 500, 0)[: len(column) - 500]
-    for steps in range(48_000, 480_001, 48_000):
-        replay.time, monitor._history.steps = (steps + 8000) // 16, steps
+    for steps in range(48_000, 192_001, 48_000):
+        replay.time, monitor._history.steps = (steps + 8000) // 24, steps
         started = time.perf_counter()
         monitor._save_run(monitor.directory)
         seconds.append(round(time.perf_counter() - started, 2))

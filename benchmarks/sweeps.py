@@ -14,7 +14,10 @@ from collections.abc import Sequence
 from common import provenance, save
 
 JOB = ["AntMaze", "--policy", "hrl", "--alg", "SAC"]
-COMMANDS = {"one_seed": ["train", *JOB], "two_seeds": ["sweep", *JOB, "--seeds", "1", "2"]}
+COMMANDS = {
+    "one_seed": ["train", *JOB, "--overlap=off"],
+    "two_seeds": ["sweep", *JOB, "--seeds", "1", "2"],
+}
 TARGET = 1.2
 
 

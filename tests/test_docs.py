@@ -30,6 +30,13 @@ def test_the_results_page_lists_every_team_and_road():
             assert table(case.name) in (ROOT / "docs/results.md").read_text()
 
 
+def test_the_results_page_lists_every_race():
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    script = runpy.run_path(str(ROOT / "benchmarks/speed.py"))
+    for table in ("peers_table", "others_table"):
+        assert script[table]() in (ROOT / "docs/results.md").read_text()
+
+
 @pytest.mark.slow
 def test_the_example_learns():
     # A puck that is left alone ends about 4 from its target.
