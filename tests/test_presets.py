@@ -70,7 +70,7 @@ def test_the_preset_yields_to_flags_that_conflict_with_it():
 
 def test_get_hyperparameters_applies_a_preset_that_is_named():
     args = parse_options("", "", ["AntMaze", "--preset", "fast"])
-    assert get_hyperparameters(args, HIERARCHY["TD3"])["num_envs"] == 24
+    assert get_hyperparameters(args, HIERARCHY["SAC"])["num_envs"] == 24
 
 
 @pytest.mark.parametrize("algorithm", HIERARCHY)

@@ -185,7 +185,7 @@ def test_the_seed_decides_everything_and_evaluation_changes_nothing(algorithm):
 
 def test_two_processes_with_one_seed_write_the_same_files():
     for name in ("1", "2"):
-        words = ["AntMaze", "--alg", "SAC", *QUICK, "--total_steps", "640", "--horizon", "30"]
+        words = ["AntMaze", "--alg", "SAC", *QUICK, "--total_steps", "720", "--horizon", "30"]
         result = run_python(
             ROOT / "run/run_hrl.py", *words, "--nb_eval_episodes", "2", "--log_dir", name,
             PYTHONHASHSEED=name,
@@ -195,7 +195,7 @@ def test_two_processes_with_one_seed_write_the_same_files():
         assert f"load_policy('{name}')" in result.stdout
 
     for group in ("controller", "learners"):
-        first, second = (Path(f"{run}/checkpoints/itr-640/{group}.safetensors") for run in "12")
+        first, second = (Path(f"{run}/checkpoints/itr-720/{group}.safetensors") for run in "12")
         assert first.read_bytes() == second.read_bytes()
     for table in ("train.csv", "eval_2.csv"):
         timings = dict.fromkeys(["duration", "total/duration", "total/steps_per_second"])

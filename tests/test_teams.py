@@ -16,7 +16,6 @@ from hrl.algorithms.evaluation import play as evaluate
 from hrl.algorithms.loading import load_controller
 from hrl.cli import parse_options
 from hrl.cli.main import main
-from hrl.config.team import TeamConfig
 from hrl.config.training import LoopConfig
 from hrl.envs import make
 from hrl.envs.array_batch import ArrayBatch
@@ -174,7 +173,7 @@ def test_batched_rings_give_what_lone_environments_give():
     name, loop = "multiagent-ring_small-fast", {"env_kwargs": {"automated": 3}, "horizon": 20}
     algorithm = team(name, loop=loop, shared=True, maddpg=True)
     _, controller = load_controller(algorithm.save("start"))
-    arrays = training_envs(name, LoopConfig(num_envs=2, **loop), TeamConfig(shared=True))
+    arrays = training_envs(name, LoopConfig(num_envs=2, **loop), algorithm._settings)
     lone = TeamBatch([make(name, automated=3, horizon=20) for _ in range(2)], arrays.roster)
 
     assert isinstance(arrays, ArrayBatch)
