@@ -36,12 +36,17 @@ def measure(words: list[str], seed: int) -> dict[str, Any]:
     }
 
 
+def first_solved(run: dict[str, Any]) -> dict[str, Any] | None:
+    """The first evaluation that reached the bar at every goal."""
+    return next((e for e in run["evaluations"] if min(e["success"]) >= BAR), None)
+
+
 def table(env: str) -> str:
     """One Markdown row per saved run."""
     goals, rows = ["(16, 0)", "(16, 16)", "(0, 16)"], []
     for run in saved(env):
         last = run["evaluations"][-1]
-        first = next((e for e in run["evaluations"] if min(e["success"]) >= BAR), None)
+        first = first_solved(run)
         cells = [
             run["algorithm"],
             run["seed"],

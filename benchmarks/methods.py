@@ -9,7 +9,7 @@ import shlex
 from itertools import product
 
 from common import RESULTS, markdown, save, saved
-from mazes import BAR, measure
+from mazes import first_solved, measure
 
 FAST = "run/run_hrl.py {} --alg SAC --preset fast"
 # The fast preset's relabelling and networks, with one level. It decides at every step.
@@ -43,7 +43,7 @@ def table() -> str:
     for case in sorted(path.name for path in RESULTS.glob("methods/*")):
         for run in saved(f"methods/{case}"):
             last = run["evaluations"][-1]
-            first = next((e for e in run["evaluations"] if min(e["success"]) >= BAR), None)
+            first = first_solved(run)
             rows.append(
                 [
                     case,

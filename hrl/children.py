@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+SECONDS_TO_SAVE = 60  # the grace of a child that trains
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
     f"from {__name__} import _live; _live(*json.loads(sys.argv[2]))"

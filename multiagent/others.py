@@ -74,9 +74,7 @@ def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot
 
 def _due(policy: Policy, level: int, rows: Tensor, observation: Tensor) -> Tensor:
     """Whether `level` decides anew after `rows`, where it sees `observation`."""
-    state = {
-        name: policy.replay.get(name, rows) + int(name.startswith("age_"))
-        for name in policy.controller.initial_state(0)
-    }
-    assert policy.controller.clocks is not None
-    return policy.controller.clocks.due(observation, state)[level]
+    clocks = policy.controller.clocks
+    assert clocks is not None
+    state = {name: policy.replay.get(name, rows) for name in policy.controller.initial_state(0)}
+    return clocks.due(observation, clocks.after_a_step(state))[level]

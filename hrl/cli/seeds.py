@@ -9,8 +9,6 @@ from typing import Any
 from hrl import children
 from hrl.errors import UserError
 
-_SECONDS_TO_SAVE = 60
-
 
 def train_apart(
     runs: Sequence[Mapping[str, Any]], at_once: int, base_dir: str, policy: str
@@ -27,7 +25,7 @@ def train_apart(
             if waiting and not failures and len(running) < at_once:
                 flags = waiting.pop(0)
                 call = f"{__name__}:_train", flags, base_dir, policy
-                running[flags["seed"]] = children.start(*call, grace=_SECONDS_TO_SAVE)
+                running[flags["seed"]] = children.start(*call, grace=children.SECONDS_TO_SAVE)
             for seed, process in list(running.items()):
                 if process.poll() is not None and (status := running.pop(seed).returncode):
                     failures.append(f"the run of seed {seed} {children.ending(status)}")
@@ -36,7 +34,7 @@ def train_apart(
         for process in running.values():
             process.terminate()  # it saves first
         for process in running.values():
-            children.end(process, _SECONDS_TO_SAVE)
+            children.end(process, children.SECONDS_TO_SAVE)
     if failures:
         raise UserError(f"{failures[0]}; see its message above")
 

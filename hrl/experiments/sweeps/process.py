@@ -11,7 +11,6 @@ from hrl.errors import UserError
 from hrl.storage.files import writing
 
 OUTPUT = "output.txt"
-_SECONDS_TO_SAVE = 60
 
 
 def launch(words: Sequence[str], folder: Path) -> subprocess.Popen[bytes]:
@@ -24,7 +23,9 @@ def launch(words: Sequence[str], folder: Path) -> subprocess.Popen[bytes]:
         output = (folder / OUTPUT).open("ab")
     with output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        return children.start(f"{__name__}:_run_hrl", command, grace=_SECONDS_TO_SAVE, **streams)
+        return children.start(
+            f"{__name__}:_run_hrl", command, grace=children.SECONDS_TO_SAVE, **streams
+        )
 
 
 def _run_hrl(words: list[str]) -> None:
