@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from hrl.envs.episode import Episode
+from hrl.envs.multi_task import MultiTask
 from hrl.envs.task import attribute
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
@@ -22,7 +23,7 @@ class Outcome(NamedTuple):
     """What one step did in each of M streams."""
 
     observation: np.ndarray  # [M, O] the true successor, also where the agent's episode ended
-    reward: np.ndarray  # [M]
+    reward: np.ndarray  # [M], or [M, k] if it is a vector
     terminated: np.ndarray  # [M]
     ended: np.ndarray  # [M] terminated or truncated
     episodes: dict[int, Episode]  # those that ended, by environment
@@ -39,6 +40,7 @@ class Environments(ABC):
         present: [M] whether the slot holds an agent.
         running: [N] whether an episode is under way.
         state: [N, G] the global state; G is 0 unless central critics read it.
+        tasks: the first environment's wrapper, if it holds several tasks.
     """
 
     def __init__(self, envs: Sequence[Any], roster: Roster, count: int) -> None:
@@ -49,6 +51,7 @@ class Environments(ABC):
         state_size = roster.state.observation_size if roster.state else 0
         self.state = np.zeros((count, state_size), np.float32)
         self.episodes = [Episode() for _ in range(count)]
+        self.reward_size, self.tasks = roster.tasks[0].reward_size, MultiTask.within(envs[0])
 
     @property
     def first_simulation(self) -> Any:
@@ -77,6 +80,10 @@ class Environments(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> Outcome:
         """Apply [M, A] actions in the running environments."""
+
+    def _no_rewards(self) -> np.ndarray:
+        components = [self.reward_size] if self.reward_size > 1 else []
+        return np.zeros((len(self.present), *components), np.float32)
 
     def _renew_arrays(self) -> None:
         self.observation, self.state = self.observation.copy(), self.state.copy()
@@ -115,7 +122,7 @@ class EnvBatch(Environments):
 
     def step(self, actions: np.ndarray) -> Outcome:
         count = self.count
-        observation, reward = self.observation.copy(), np.zeros(count, np.float32)
+        observation, reward = self.observation.copy(), self._no_rewards()
         terminated, ended, finished = np.zeros(count, bool), np.zeros(count, bool), {}
         actions = self.task.env_actions(actions)
         for i in self.running.nonzero()[0].tolist():
@@ -126,7 +133,7 @@ class EnvBatch(Environments):
                     "(observation, reward, terminated, truncated, info), where info is a dictionary"
                 )
             observation[i] = self.task.flatten(result[0], result[4], result[2] or result[3])
-            reward[i] = paid = checked_reward(result[1])
+            reward[i] = paid = checked_reward(result[1], self.reward_size)
             self.episodes[i].record(paid, result[4] or {})
             if result[2] or result[3]:
                 terminated[i], ended[i] = bool(result[2]), True
@@ -140,12 +147,16 @@ def _is_step(result: Any) -> bool:
     return isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping | None)
 
 
-def checked_reward(reward: Any) -> float:
-    """`reward` as a float. Raises unless it is one number that float32 can hold."""
+def checked_reward(reward: Any, size: int = 1) -> Any:
+    """`reward` as a float, or as an array of `size`. Raises unless float32 can hold it."""
     try:
-        value = float(reward if isinstance(reward, float) else np.asarray(reward).item())
+        if size == 1:
+            value: Any = float(reward if isinstance(reward, float) else np.asarray(reward).item())
+        else:
+            value = np.array(reward, float).reshape(size)
     except (TypeError, ValueError):
-        raise UserError(f"the environment's reward is {reward!r}; return one number") from None
-    if not abs(value) < 3e38:
+        fix = f"{size} numbers" if size > 1 else "one number, or give it a reward_dim"
+        raise UserError(f"the environment's reward is {reward!r}; return {fix}") from None
+    if not (abs(value) if size == 1 else abs(value).max()) < 3e38:
         raise UserError(f"the environment's reward is {value}; make it finite, and never a NaN")
     return value

@@ -15,6 +15,7 @@ class Episode:
 
     A team's reward for a step is the mean over the agents that acted. `returns` then also holds
     the sum over them, as `team_return`, and each one's own, as `return/<agent>`.
+    A vector reward counts as its sum, and `returns` holds each entry's as `component/<j>`.
     """
 
     steps: int = 0
@@ -25,8 +26,11 @@ class Episode:
     returns: dict[str, float] = field(default_factory=dict)
     best_success: float | None = None  # over its steps; None if none of them said
 
-    def record(self, reward: float, info: Mapping[Any, Any]) -> None:
+    def record(self, reward: float | np.ndarray, info: Mapping[Any, Any]) -> None:
         """Take in one step."""
+        if isinstance(reward, np.ndarray):
+            self._add({f"component/{j}": entry for j, entry in enumerate(reward.tolist())})
+            reward = float(reward.sum())
         if not self.steps:
             self.first_reward = reward
         self.steps += 1
@@ -41,15 +45,22 @@ class Episode:
         for number in numbers_in({"": now}).values():
             self.best_success = max(number, self.best_success or 0.0)
 
-    def record_team(self, rewards: Mapping[str, float], by_agent: bool) -> None:
+    def record_team(self, rewards: Mapping[str, Any], by_agent: bool) -> None:
         """Take in one step of a team."""
-        self.record(math.fsum(rewards.values()) / len(rewards), {})
+        if isinstance(next(iter(rewards.values())), np.ndarray):
+            self.record(np.mean(list(rewards.values()), axis=0), {})
+            rewards = {agent: float(reward.sum()) for agent, reward in rewards.items()}
+        else:
+            self.record(math.fsum(rewards.values()) / len(rewards), {})
         self.add_returns(rewards, by_agent)
 
     def add_returns(self, rewards: Mapping[str, float], by_agent: bool) -> None:
         """Add to the team's return and, with `by_agent`, to each agent's."""
         own = {f"return/{agent}": reward for agent, reward in rewards.items()} if by_agent else {}
-        for name, reward in {"team_return": math.fsum(rewards.values()), **own}.items():
+        self._add({"team_return": math.fsum(rewards.values()), **own})
+
+    def _add(self, rewards: Mapping[str, float]) -> None:
+        for name, reward in rewards.items():
             self.returns[name] = self.returns.get(name, 0.0) + reward
 
     def finish(self) -> Self:
@@ -94,5 +105,5 @@ def mean_info(episodes: Iterable[Episode]) -> dict[str, float]:
 
 
 def mean_returns(episodes: Iterable[Episode]) -> dict[str, float]:
-    """The logs' columns for a team's `returns`."""
+    """The logs' columns for the `returns` of a team or a vector."""
     return means(episode.returns for episode in episodes)

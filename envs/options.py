@@ -1,4 +1,4 @@
-"""Checks for the options of the built-in goal and Gather tasks."""
+"""Checks for the options of the built-in tasks."""
 
 from contextlib import suppress
 from numbers import Real
@@ -23,6 +23,13 @@ def number(name: str, value: Any, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high:  # type: ignore[operator]
         raise UserError(f"{name} is {brief(value)}; use a number from {low:g} to {high:g}")
     return float(value)
+
+
+def count(name: str, value: Any, low: int, high: int) -> int:
+    """`value`, if it is a whole number from `low` to `high`."""
+    if number(name, value, low, high) % 1:
+        raise UserError(f"{name} is {value}; use a whole number")
+    return int(value)
 
 
 def point(name: str, value: Any, box: spaces.Box, axes: str = "x, y") -> np.ndarray:

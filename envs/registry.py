@@ -42,7 +42,7 @@ def register(
     """
     if not callable(factory):
         raise UserError(f"the factory of {name!r} is not callable; pass a class or a function")
-    if is_built_in(name):
+    if is_built_in(name) and name not in _YIELDING:
         raise UserError(f"{name!r} is a built-in environment; choose another name")
     _REGISTRY[name] = _Entry(factory, evaluation or ({},))
 
@@ -221,11 +221,23 @@ _BUILT_IN = {
     "Point2DEnv": ("point2d", 200, "a point in an empty square"),
     "Point2DImageEnv": ("point2d", 200, "Point2DEnv with a picture"),
 }
-_IDS = {name: f"hrl/{name}-v0" for name in _BUILT_IN}
+# A user may register these names too, so that no later name of ours breaks a program.
+_YIELDING = {
+    "Match": ("small", None, "repeat the observation: a test that takes seconds"),
+    "FlipMatch": ("small", None, "two Match tasks that want opposite actions"),
+    "TugMatch": ("small", None, "Match with a vector reward whose entries pull apart"),
+    "Recall": ("small", None, "remember a cue: a test of memory"),
+    "Bandit3": ("small", None, "one choice of three"),
+    "MT1": ("meta_world", 500, "one of Meta-World's robot-arm tasks, with 50 goals"),
+    "ML1": ("meta_world", 500, "the same with hidden goals, each a task of its own"),
+    "MT10": ("meta_world", 500, "ten of Meta-World's tasks"),
+    "MT50": ("meta_world", 500, "all fifty"),
+}
+_IDS = {name: f"hrl/{name}-v0" for name in _BUILT_IN | _YIELDING}
 
 
 def _register_built_in() -> None:
-    for name, (module, horizon, description) in _BUILT_IN.items():
+    for name, (module, horizon, description) in (_BUILT_IN | _YIELDING).items():
         gymnasium.register(_IDS[name], f"hrl.envs.{module}:{name}", max_episode_steps=horizon)
         _REGISTRY[name] = _Entry(_IDS[name], description=description)
     traffic.register_with_gymnasium()

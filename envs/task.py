@@ -9,7 +9,7 @@ vector. The flat observation then ends with the *mask*: 1 for each choice that i
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any, Self
@@ -17,6 +17,7 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
+from hrl.envs.multi_task import MultiTask
 from hrl.envs.spaces import Bounds, Part, action_range, is_hint, leaves
 from hrl.errors import UserError
 
@@ -38,11 +39,21 @@ class Task:
     subgoal_bounds: Bounds | None = None
     relative_subgoal_bounds: Bounds | None = None
     subgoal_thresholds: tuple[float, ...] | None = None
+    reward_size: int = 1
+    num_tasks: int | None = None  # that the observation tells apart, if the environment says
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
         """Describe `env`, or say why it cannot be trained on."""
-        return cls.from_spaces(env.observation_space, env.action_space, partial(attribute, env))
+        task = cls.from_spaces(env.observation_space, env.action_space, partial(attribute, env))
+
+        def first_reward() -> Any:
+            env.reset(seed=0)
+            return env.step(task.any_action())[1]
+
+        tasks = MultiTask.within(env)
+        size = reward_size(env, first_reward)
+        return replace(task, reward_size=size, num_tasks=tasks.num_tasks if tasks else None)
 
     @classmethod
     def from_spaces(
@@ -201,6 +212,10 @@ class Task:
         inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
         return inside.reshape(len(actions), *self.action_shape)
 
+    def any_action(self) -> Any:
+        """One that the action space holds."""
+        return self.env_actions(np.zeros((1, self.action_size)))[0]
+
     @cached_property
     def _action_limits(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.array(self.action_bounds, self.action_dtype)
@@ -212,6 +227,11 @@ def attribute(env: Any, name: str) -> Any:
     if not isinstance(env, gymnasium.Env):
         return getattr(env, name, getattr(getattr(env, "unwrapped", None), name, None))
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def reward_size(env: Any, first_reward: Callable[[], Any]) -> int:
+    """One, unless `env` has a `reward_dim`. Then it is tried: a wrapper may have summed it."""
+    return np.size(first_reward()) if (attribute(env, "reward_dim") or 1) != 1 else 1
 
 
 def _tuples(value: Any) -> Any:

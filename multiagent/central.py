@@ -67,19 +67,18 @@ class CentralPolicy(Policy):
                 ),
             )
 
-        def value(action: Tensor) -> Tensor:
-            with torch.no_grad():
-                critic_input = seen(partial(_current_action, level))
-            return learner.value(critic_input, action)
+        @torch.no_grad()
+        def value_input(action: Tensor) -> Tensor:
+            return seen(partial(_current_action, level))
 
-        return learner.update(joint, extra_loss, value)
+        return learner.update(joint, extra_loss, value_input)
 
     def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
         with torch.no_grad():
             now = {p: others.at_start(p, level, theirs) for p, theirs in self._others(rows)}
             state, current = self._states(rows, rows)[0], partial(_current_action, level)
             theirs = self._seen(inputs[:, :0], state, now, current)
-        return partial(self.learners[level].value, torch.cat([inputs, theirs], 1))
+        return super().critic_at(level, rows, torch.cat([inputs, theirs], 1))
 
     def _others(self, rows: Tensor) -> Iterator[tuple[Policy, Tensor]]:
         """Each policy that other agents use, and their rows at the same moments.
@@ -121,8 +120,8 @@ class CentralPolicy(Policy):
 
 
 def _target_action(level: int, policy: Policy, snapshot: Snapshot) -> Tensor:
-    return snapshot.acting(policy.learners[level].next_action(snapshot.inputs)[0])
+    return snapshot.acting(policy.learners[level].next_action(snapshot.actor_input)[0])
 
 
 def _current_action(level: int, policy: Policy, snapshot: Snapshot) -> Tensor:
-    return snapshot.acting(policy.learners[level].current_action(snapshot.inputs))
+    return snapshot.acting(policy.learners[level].current_action(snapshot.actor_input))

@@ -1,5 +1,6 @@
 """What other agents were doing at the moments of a sample, and what they would do now."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from hrl.policies.policy import Policy
 class Snapshot(NamedTuple):
     """M agents of one policy at one moment each, as one level sees them."""
 
-    inputs: Tensor  # [M, I] of their actor
+    inputs: Tensor  # [M, I] what they see
+    actor_input: Tensor  # the same, behind their memory if they have one
     present: Tensor  # [M]
     in_force: Tensor | None  # [M, A] their action, unless they decide anew
     due: Tensor | None = None  # [M] they decide anew; None if all do
@@ -28,9 +30,10 @@ def at_start(policy: Policy, level: int, rows: Tensor) -> Snapshot:
     replay, controller = policy.replay, policy.controller
     observation = replay.get("observation", rows)
     above = replay.get(f"target_{level - 1}", rows) if level else controller.context_of(observation)
-    age = f"age_{level}"
+    age, inputs = f"age_{level}", controller.inputs[level](observation, above)
     return Snapshot(
-        inputs=controller.inputs[level](observation, above),
+        inputs=inputs,
+        actor_input=controller.levels[level].recalling(inputs, rows),
         present=replay.get("present", rows),
         in_force=replay.get(f"action_{level}", rows),
         due=replay.get(age, rows) == 0 if age in replay.columns else None,
@@ -60,21 +63,24 @@ def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot
     inputs = controller.inputs[level](
         observation, targets[level - 1] if level else controller.context_of(observation)
     )
+    own = controller.levels[level]
+    recalled = own.recalling(inputs, rows, after=True)
+    if own.memories:  # nor a memory
+        recalled = torch.where(new.unsqueeze(-1), own.recalling(inputs, None), recalled)
+    snapshot = partial(Snapshot, inputs, recalled, present)
     if controller.holds_actions:
         held, age = replay.get("action_0", rows), replay.get("age_0", rows) + 1
-        return Snapshot(
-            inputs, present, held, new | controller.hold_is_over(observation, age, held)
-        )
+        return snapshot(held, new | controller.hold_is_over(observation, age, held))
     if level == worker:
-        return Snapshot(inputs, present, None)
+        return snapshot(None)
     assert controller.method is not None
     carried = controller.method.goals.action(observation, targets[level])
-    return Snapshot(inputs, present, carried, new | _due(policy, level, rows, observation))
+    return snapshot(carried, new | _due(policy, level, rows, observation))
 
 
 def _due(policy: Policy, level: int, rows: Tensor, observation: Tensor) -> Tensor:
     """Whether `level` decides anew after `rows`, where it sees `observation`."""
     clocks = policy.controller.clocks
     assert clocks is not None
-    state = {name: policy.replay.get(name, rows) for name in policy.controller.initial_state(0)}
+    state = {name: policy.replay.get(name, rows) for name in clocks.names}
     return clocks.due(observation, clocks.after_a_step(state))[level]

@@ -7,7 +7,6 @@ import torch
 from hrl.config.policy import PolicySettings
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
-from hrl.learners.networks import NUM_CRITICS
 from hrl.memory import free_memory
 from hrl.policies.controller import Controller
 from hrl.policies.policy import COPIES, network_bytes
@@ -32,9 +31,10 @@ def check_memory(
     networks, batch = len(controllers) * network_bytes(settings), 0
     for sizes in central_inputs:
         for size, level in zip(sizes, settings.levels, strict=True):
-            networks += 4 * NUM_CRITICS * COPIES * size * level.layers[0]
-            rows = size * COPIES * NUM_CRITICS + bool(size) * slots * sum(level.layers)
-            batch = max(batch, 4 * level.batch_size * rows)
+            copies = level.num_critic_replicas * COPIES
+            networks += 4 * copies * size * level.critic_widths[0]
+            rows = size * copies + bool(size) * slots * sum(level.layers)
+            batch = max(batch, 4 * level.batch_size * level.window * rows)
     networks += batch
 
     free = free_memory(device)

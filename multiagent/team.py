@@ -28,13 +28,13 @@ from hrl.storage.snapshots import Snapshot
 
 
 def mixed_rewards(reward: np.ndarray, present: np.ndarray, weight: float) -> np.ndarray:
-    """[N, S] each agent's reward, moved the share `weight` towards the mean of those present."""
+    """[N, S, ...] each agent's reward, moved the share `weight` to the mean of those present."""
     mean = (reward * present).sum(1, keepdims=True) / present.sum(1, keepdims=True).clip(min=1)
     return (1 - weight) * reward + weight * mean
 
 
 class Team(Trainable):
-    """`hrl.multiagent.td3` and `hrl.multiagent.sac` bind the class attributes."""
+    """Each algorithm's module in `hrl.multiagent` binds the class attributes."""
 
     multiagent = True
 
@@ -89,8 +89,11 @@ class Team(Trainable):
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
         slots = self.roster.slots
         if self._weight:
-            reward, present = step.reward.reshape(-1, slots), step.present.reshape(-1, slots)
-            step = step._replace(reward=mixed_rewards(reward, present, self._weight).ravel())
+            present = step.present.reshape(-1, slots, 1)
+            mixed = mixed_rewards(
+                step.reward.reshape(len(present), slots, -1), present, self._weight
+            )
+            step = step._replace(reward=mixed.reshape(step.reward.shape))
         if self.world is not None:
             assert step.world is not None
             self.world.store(step.world)

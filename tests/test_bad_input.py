@@ -57,7 +57,7 @@ for name, factory in BROKEN.items():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("AntMaze --alg PPO", "Unknown algorithm: PPO; use TD3 or SAC"),
+        ("AntMaze --alg PPO", "Unknown algorithm: PPO; use one of TD3, SAC"),
         ("antmaz", "(did you mean AntMaze?)"),
         ("Pendulum-v9", "(did you mean Pendulum-v1?)"),
         ("nowhere:make", "there is no module 'nowhere'"),

@@ -5,7 +5,7 @@ import torch
 from torch import tensor
 
 from hrl.config.levels import LEVEL_CONFIGS
-from hrl.learners import LEARNERS
+from hrl.learners import learner_class
 from hrl.learners.base import Batch
 
 X = tensor([[1.0], [-2.0]])
@@ -14,8 +14,9 @@ BATCH = Batch(X, X, X / 4, tensor([1.0, 2.0]), tensor([0.5, 0.0]), torch.ones(2)
 
 def learner_of(algorithm, actor_update_freq=1, **settings):
     config = LEVEL_CONFIGS[algorithm](layers=(4,), **settings)
-    actor = LEARNERS[algorithm].actor_class(1, 1, config)
-    learner = LEARNERS[algorithm](actor, 1, config, actor_update_freq)
+    kind = learner_class(config)
+    actor = kind.actor_class(1, 1, config)
+    learner = kind(actor, 1, config, actor_update_freq)
     learner.initialise(0)
     return learner
 
@@ -76,7 +77,7 @@ def test_actor_and_targets_move_together_on_their_turn(algorithm, expected):
 @pytest.mark.parametrize(("target_entropy", "sign"), [(5.0, 1), (0.0, -1), (None, -1)])
 def test_temperature_moves_towards_the_entropy_target(target_entropy, sign):
     learner = learner_of("SAC", target_entropy=target_entropy, actor_lr=0.01)
-    learner.update(Batch(*(part.repeat_interleave(100, 0) for part in BATCH)))
+    learner.update(Batch(*(part.repeat_interleave(100, 0) for part in BATCH[:8])))
 
     assert learner.actor.default_entropy(torch.zeros(1, 1)) == -1
     assert learner.temperature.log.item() == pytest.approx(sign * 0.01)  # Adam's first step

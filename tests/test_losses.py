@@ -16,7 +16,7 @@ def test_target_takes_the_smaller_critic_and_discounts_the_bonus():
     reward, discount, bonus = tensor([1.0, 2, 3]), tensor([0.5, 0.9, 0]), tensor([1.0, -2, 4])
 
     # 1 + 0.5 (3 + 1), 2 + 0.9 (1 - 2), and 3 alone after a termination.
-    target = losses.td_target(reward, discount, next_q, bonus)
+    target = losses.td_target(reward, discount, losses.pessimistic(next_q, None), bonus)
     assert target.tolist() == pytest.approx([3, 1.1, 3])
 
 

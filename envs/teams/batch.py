@@ -27,7 +27,7 @@ class TeamBatch(Environments):
 
     def step(self, actions: np.ndarray) -> Outcome:
         self._renew_arrays()
-        successor, reward = self.observation.copy(), np.zeros(len(actions), np.float32)
+        successor, reward = self.observation.copy(), self._no_rewards()
         terminated, ended, joined = np.zeros((3, len(actions)), bool)
         finished = {}
         for i in self.running.nonzero()[0].tolist():
@@ -36,7 +36,8 @@ class TeamBatch(Environments):
             report = next_step(self.envs[i], chosen)
             live, paid = set(report.live), {}
             for agent, s in streams.items():
-                reward[s] = paid[str(agent)] = checked_reward(report.rewards.get(agent, 0.0))
+                given = report.rewards.get(agent, reward[s])
+                reward[s] = paid[str(agent)] = checked_reward(given, self.reward_size)
                 terminated[s], ended[s] = bool(report.terminations.get(agent)), agent not in live
                 if agent in report.observations:  # one that left without keeps its last
                     self._observe(successor[s], agent, report, last=ended[s])

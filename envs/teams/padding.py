@@ -35,6 +35,7 @@ def common_task(tasks: Sequence[Task]) -> Task:
         action_shape=() if first.choices else (width,),
         action_dtype="int64" if first.choices else "float32",
         action_bounds=Bounds.of(0, width - 1) if first.choices else Bounds.of(-unit, unit),
+        reward_size=first.reward_size,
     )
     declared = [_declared_goals(task, parts) for task in tasks]
     return replace(common, **declared[0]) if all(d == declared[0] for d in declared) else common

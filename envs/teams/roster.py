@@ -1,7 +1,7 @@
 """Who is in a team, as plain data that a checkpoint can hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from hrl.config.team import TeamConfig
-from hrl.envs.task import Task, attribute
+from hrl.envs.task import Task, attribute, reward_size
 from hrl.envs.teams.padding import Seat, common_task
-from hrl.envs.teams.protocol import first_step
+from hrl.envs.teams.protocol import first_step, next_step
 from hrl.errors import UserError
 
 MAX_SLOTS = 10_000
@@ -51,6 +51,8 @@ class Roster:
         reads_state = config.maddpg and config.global_state
         present = first_step(env, seed=0).live if reads_state or not known else []
         own = [_task_of(env, agent) for agent in known or present[:1]]
+        size = reward_size(env, partial(_first_reward, env))
+        own = [replace(task, reward_size=size) for task in own]
         tasks = tuple(dict.fromkeys(own))
         return cls(
             tasks=tasks,
@@ -109,6 +111,12 @@ def _task_of(env: Any, agent: Any) -> Task:
         return Task.from_spaces(observations, actions, partial(_declared, env, agent))
     except UserError as error:
         raise UserError(f"agent {agent!r}: {error}") from None
+
+
+def _first_reward(env: Any) -> Any:
+    agents = first_step(env, seed=0).live
+    actions = {agent: _task_of(env, agent).any_action() for agent in agents}
+    return next_step(env, actions).rewards.get(agents[0], 0.0)
 
 
 def _declared(env: Any, agent: Any, name: str) -> Any:

@@ -47,6 +47,14 @@ class Collector:
         self.steps += self._envs.count
         return step, extras, ended
 
+    def hand_over(self, controller: Acting) -> None:
+        """Go on with a copy of the controller, which may be on another device."""
+        rollout, noise = self.rollout, self._noise.get_state()
+        rollout.controller, rollout.device = controller, controller.device
+        rollout.state = {name: value.to(controller.device) for name, value in rollout.state.items()}
+        self._noise = torch.Generator(controller.device)
+        resume_generator(self._noise, noise)
+
     def snapshot(self) -> Snapshot:
         """What `resume` needs."""
         return {
@@ -81,5 +89,7 @@ class Collector:
     def _next_seed(self, env: int) -> int:
         self._episodes[env] += 1
         seed = derive_seed(self._seed, "environment", env, self._episodes[env])
+        if (tasks := self._envs.tasks) and tasks.in_turn:  # each copy starts at its own task
+            seed = tasks.seed_for(env + self._episodes[env] - 1, seed)
         self._journal.began(env, seed)
         return seed

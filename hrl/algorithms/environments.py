@@ -12,6 +12,7 @@ from hrl.envs.array_batch import ArrayBatch
 from hrl.envs.batch import EnvBatch, Environments
 from hrl.envs.goal_box import with_goal_box
 from hrl.envs.legacy import LegacyEnv
+from hrl.envs.multi_task import MultiTask
 from hrl.envs.task import Task, attribute
 from hrl.envs.teams.batch import TeamBatch
 from hrl.envs.teams.protocol import is_team
@@ -123,11 +124,16 @@ def label_of(options: Mapping[str, Any]) -> str:
 
 
 def evaluation_batch(
-    make: Callable[[], Any], trained: Roster | None, episodes: int
+    make: Callable[[], Any], trained: Roster | None, episodes: int | None
 ) -> Environments:
-    """Copies that play `episodes` episodes, under the controller of `trained` or under any."""
+    """Copies that play `episodes` episodes of each task, or with None a single copy.
+
+    They play under the controller of `trained`, or under any.
+    """
     first = make()
-    count = min(episodes, attribute(first, "max_copies") or MAX_EVALUATION_BATCH)
+    tasks = MultiTask.within(first)
+    wanted = 1 if episodes is None else episodes * (tasks.count if tasks else 1)
+    count = min(wanted, attribute(first, "max_copies") or MAX_EVALUATION_BATCH)
     roster = any_roster(first) if trained is None else _roster_under(trained, first)
     return _batch(first, make, count, roster)
 

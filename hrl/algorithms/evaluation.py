@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 MAX_EPISODE_STEPS = 1_000_000
 
 
-def episode_seed(seed: int, number: int) -> int:
-    """What `play` resets its episode `number` with, whoever acts."""
-    return derive_seed(seed, "episode", number)
+def episode_seed(seed: int, number: int, envs: Environments) -> int:
+    """What `play` resets its episode `number` with, whoever acts. Several tasks take turns."""
+    own = derive_seed(seed, "episode", number)
+    return envs.tasks.seed_for(number, own) if envs.tasks else own
 
 
 def play(
@@ -34,22 +35,25 @@ def play(
     seed: int,
     deterministic: bool,
     watcher: "Watcher | None" = None,
+    random_rate: float = 0.0,
 ) -> list[Episode]:
-    """Play exactly `episodes` episodes, as many at a time as there are environments.
+    """Play exactly `episodes` episodes of each task, as many at a time as there are environments.
 
     Every episode that starts also finishes, so short ones are not favoured. They are returned in
     the order in which they began.
     """
     numbers = count()
-    rollout = Rollout(controller, envs, lambda _: episode_seed(seed, next(numbers)))
+    rollout = Rollout(controller, envs, lambda _: episode_seed(seed, next(numbers), envs))
     rollout.watcher = watcher
     generator = torch.Generator(rollout.device).manual_seed(derive_seed(seed, "noise"))
+    exploration = Exploration(generator, noisy=not deterministic, random_rate=random_rate)
+    episodes *= envs.tasks.count if envs.tasks else 1
     finished: list[Episode] = []
     while len(finished) < episodes:
         rollout.reset(range(min(envs.count, episodes - len(finished))))
         ended: dict[int, Episode] = {}
         for _ in range(MAX_EPISODE_STEPS):
-            ended |= rollout.step(None if deterministic else Exploration(generator))[2]
+            ended |= rollout.step(exploration)[2]
             if not envs.running.any():
                 break
         else:
@@ -69,10 +73,11 @@ def evaluate(
     deterministic: bool,
     step: int,
     watcher: "Watcher | None" = None,
+    random_rate: float = 0.0,
 ) -> dict[str, float]:
     """One row of `eval_<N>.csv`."""
     started = time.perf_counter()
-    played = play(controller, envs, episodes, seed, deterministic, watcher)
+    played = play(controller, envs, episodes, seed, deterministic, watcher, random_rate)
     goal_rewards = {
         "initial": fmean(episode.first_reward for episode in played),
         "final": fmean(episode.last_reward for episode in played),
@@ -85,8 +90,18 @@ def evaluate(
         "success_rate": fmean(episode.success for episode in played),
         "average_return": fmean(episode.total_reward for episode in played),
         **(goal_rewards if has_goal else dict.fromkeys(goal_rewards, math.nan)),
-        "episodes": episodes,
+        "episodes": len(played),
         "any_step_success_rate": fmean(episode.any_step_success for episode in played),
         **mean_returns(played),
         **mean_info(played),
+        **_by_task(played, envs.tasks.names if envs.tasks else []),
     }
+
+
+def _by_task(played: list[Episode], names: list[str]) -> dict[str, float]:
+    columns = {}
+    for task, name in enumerate(names):
+        own = played[task :: len(names)]
+        columns[f"task/{name}/return"] = fmean(episode.total_reward for episode in own)
+        columns[f"task/{name}/success_rate"] = fmean(episode.any_step_success for episode in own)
+    return columns

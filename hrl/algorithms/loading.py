@@ -1,6 +1,7 @@
 """A trained policy, rebuilt from a checkpoint alone."""
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -8,15 +9,17 @@ from typing import Any
 
 import torch
 
+from hrl.config.levels import LevelConfig
 from hrl.config.policy import PolicySettings
 from hrl.envs.task import MAX_CHOICES, Task
 from hrl.envs.teams.roster import MAX_SLOTS, Roster
 from hrl.errors import UserError
-from hrl.multiagent.controllers import controllers_for, joined
+from hrl.learners import DiscreteSAC, learner_class
+from hrl.multiagent.controllers import controllers_for, has_central_critics, joined
 from hrl.multiagent.trained import TrainedTeam
 from hrl.policies.controller import Acting
 from hrl.policies.method import Method
-from hrl.policies.own_method import method_named, with_method
+from hrl.policies.own_code import method_named, with_factories, with_method
 from hrl.policies.trainable import settings_of
 from hrl.storage.checkpoints import (
     checkpoints_in,
@@ -62,7 +65,9 @@ def numbered_checkpoint(path: Path, number: int | None) -> Path:
     return wanted
 
 
-def load_controller(path: str | PathLike[str], method: Any = None) -> tuple[Roster, Acting]:
+def load_controller(
+    path: str | PathLike[str], method: Any = None, factory: Any = None
+) -> tuple[Roster, Acting]:
     """The agents of a checkpoint, and the controller that acts for them."""
     checkpoint = read_checkpoint(path, ["controller"])
     with damage_reported(path):
@@ -83,11 +88,43 @@ def load_controller(path: str | PathLike[str], method: Any = None) -> tuple[Rost
         tensors = {k: v for k, v in tensors.items() if not (trained and _OF_A_METHOD.match(k))}
     elif not trained or method_named(method).__name__ != trained.partition(":")[2]:
         raise UserError(f"{path} was trained with {trained or 'no method'}; pass that")
-    settings = with_method(settings, method)
+    settings = _with_acting_factory(with_method(settings, method), roster, factory, path)
     with damage_reported(path):
         controller = joined(controllers_for(roster, settings))
         controller.load_state_dict(tensors)
     return roster, controller
+
+
+def _with_acting_factory(
+    settings: PolicySettings, roster: Roster, factory: Any, path: str | PathLike[str]
+) -> PolicySettings:
+    """The one that made the networks that act. Under discrete SAC those are the critics."""
+    network = settings.levels[0].network
+    by_critics = any(_acts_by_critics(task, roster, settings) for task in roster.policies)
+    name = "critic_factory" if by_critics else "actor_factory"
+    if (trained := getattr(network, name)) and factory is None:
+        raise UserError(
+            f"{path} acts by networks from {trained!r}, which imports a module; if you trust it, "
+            "pass it again with --factory, or as factory= from Python"
+        )
+    if factory is not None and not trained:
+        raise UserError(f"{path} acts by no networks of your own; leave out the factory")
+    return with_factories(settings, {name: factory})
+
+
+def _acts_by_critics(task: Task, roster: Roster, settings: PolicySettings) -> bool:
+    joint = settings.hierarchy and settings.hierarchy.centralized_value_functions
+    central = bool(joint or has_central_critics(roster, settings))
+    return learner_class(settings.levels[-1], task.choices > 0, central) is DiscreteSAC
+
+
+def _weights(task: Task, level: LevelConfig, by_critics: bool) -> int:
+    """About how many a level acts with."""
+    widths = level.critic_widths if by_critics else level.layers
+    outputs = task.action_size * (task.reward_size if by_critics else 1)
+    layers = sum(a * b for a, b in pairwise([task.observation_size, *widths, outputs]))
+    lstm = 4 * level.lstm_size * (level.lstm_size + widths[0])
+    return (layers + lstm) * (level.num_critic_replicas if by_critics else 1)
 
 
 def _check_sizes(roster: Roster, settings: PolicySettings, stored: int) -> None:
@@ -98,20 +135,25 @@ def _check_sizes(roster: Roster, settings: PolicySettings, stored: int) -> None:
         sizes = [part.size for part in task.parts]
         if min(sizes) < 0 or sum(sizes) != len(task.observation_bounds.low):
             raise ValueError("its observation and the bounds of that differ in size")
+        if not 0 < task.reward_size <= _SPARE_WEIGHTS:
+            raise ValueError(f"it describes a reward of {task.reward_size} entries")
         if task.choices > MAX_CHOICES:
             raise ValueError(f"it describes more than {MAX_CHOICES} actions")
     described = sum(
-        inputs * outputs
+        _weights(
+            task, level, level is settings.levels[-1] and _acts_by_critics(task, roster, settings)
+        )
         for task in roster.policies
         for level in settings.levels
-        for inputs, outputs in pairwise([task.observation_size, *level.layers, task.action_size])
     )
     if described > _SPARE_WEIGHTS + 4 * stored:  # a level may read only part of the observation
         raise ValueError(f"it describes about {described:,} weights and holds {stored:,}")
 
 
 def load_policy(
-    path: str | PathLike[str], method: type[Method] | str | None = None
+    path: str | PathLike[str],
+    method: type[Method] | str | None = None,
+    factory: Callable[[int, int], Any] | str | None = None,
 ) -> TrainedPolicy | TrainedTeam:
     """Load the latest checkpoint of a run directory, or one `checkpoints/itr-<steps>` folder.
 
@@ -119,8 +161,9 @@ def load_policy(
 
     Args:
         method: the run's own, if it chooses subgoals or ends periods.
+        factory: the run's `actor_factory`; under discrete SAC, its `critic_factory`.
     """
-    roster, controller = load_controller(path, method)
+    roster, controller = load_controller(path, method, factory)
     if roster.keyed:
         return TrainedTeam(roster, controller)
     return TrainedPolicy(roster.tasks[0], controller)

@@ -113,6 +113,10 @@ class Monitor:
                     flags = f"--log_dir {shlex.quote(str(self.directory.path))} --resume"
                     say(f"Saved at step {self.steps:,}. To go on, repeat the command with {flags}")
 
+    def hand_over(self, policy: Trainable) -> None:
+        """Go on with a copy of the policy."""
+        self._policy = policy
+
     def begin_training(self) -> None:
         """Note that warm-up is over."""
         self._display.begin_training()
@@ -202,11 +206,12 @@ class Monitor:
                 loop.eval_deterministic,
                 self.steps,
                 self.watchers.get(number),
+                loop.eval_random_rate,
             )
 
         numbers = range(len(self._evaluations))
         safe = all(each.envs.thread_safe for each in self._evaluations)
-        if safe and not self.watchers and not self._policy.settings.method_class:
+        if safe and not self.watchers and not self._policy.settings.runs_own_code:
             rows = self._overlap.map(row_of, numbers)
         else:
             rows = list(map(row_of, numbers))

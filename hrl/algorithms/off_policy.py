@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import torch
 
 from hrl.algorithms import environments, hardware, records, resuming
 from hrl.algorithms.collector import Collector
@@ -16,12 +18,12 @@ from hrl.algorithms.loading import numbered_checkpoint
 from hrl.algorithms.monitor import Callback, Monitor
 from hrl.algorithms.overlap import Overlap
 from hrl.config.options import refuse_unknown
-from hrl.config.policy import PolicySettings
+from hrl.config.policy import PolicySettings, flatten_kwargs
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
 from hrl.policies.inputs import Progress
-from hrl.policies.own_method import with_method
+from hrl.policies.own_code import with_factories, with_method
 from hrl.policies.pretrained import take_lower_levels
 from hrl.policies.trainable import Trainable
 from hrl.storage.checkpoints import (
@@ -33,16 +35,16 @@ from hrl.storage.checkpoints import (
 )
 from hrl.storage.record import Record
 from hrl.storage.run_directory import NewRunIn
-from hrl.storage.snapshots import Snapshot, unpack
+from hrl.storage.snapshots import Snapshot, pack, unpack
 
 Pathlike = str | PathLike[str]
 
 
 class OffPolicyRLAlgorithm:
-    """Trains a TD3 or SAC policy, or a team of them. docs/flags.md explains each setting.
+    """Trains an off-policy learner, or a team of them. docs/flags.md explains each setting.
 
     Args:
-        policy: a class from `hrl.td3`, `hrl.sac`, or their namesakes in `hrl.multiagent`.
+        policy: a class from `hrl.td3`, `sac`, `ddpg` or `sarsa`, or the same in `hrl.multiagent`.
         env: a name, a callable that returns an environment, or an environment.
         eval_env: the same, or a list of them; None for no evaluation.
         policy_kwargs: settings of the policy that differ from the default dictionaries.
@@ -95,6 +97,7 @@ class OffPolicyRLAlgorithm:
             policy.algorithm, policy.hierarchical, policy_kwargs or {}, policy.multiagent
         )
         self._settings = with_method(self._settings, self._given.get("method"))
+        self._settings = with_factories(self._settings, flatten_kwargs(self._given))
         self._env_name = environments.name_of(env)
         self._envs = environments.training_envs(env, self._loop, self._settings)
         self._evaluations = environments.evaluation_envs(eval_env, self._envs.roster, self._loop)
@@ -108,10 +111,11 @@ class OffPolicyRLAlgorithm:
 
     @cached_property
     def _policy(self) -> Trainable:
+        return self._new_policy(self._loop)
+
+    def _new_policy(self, loop: LoopConfig) -> Trainable:
         compute_reward = attribute(self._envs.envs[0], "compute_reward")
-        policy = self._policy_class.build(
-            self._envs.roster, self._settings, self._loop, compute_reward
-        )
+        policy = self._policy_class.build(self._envs.roster, self._settings, loop, compute_reward)
         policy.initialise(RunConfig.seed)
         return policy
 
@@ -199,6 +203,19 @@ class OffPolicyRLAlgorithm:
         with damage_reported(path):
             policy.restore(checkpoint)
         self._loaded = checkpoint
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the networks, temperatures, optimisers and replay. A later `learn` carries on."""
+        loop = replace(self._loop, device=str(device))
+        hardware.check_device(loop.device)
+        moved = self._new_policy(loop)
+        moved.restore(self._policy.checkpoint())
+        moved.resume(unpack(pack(self._policy.snapshot())), cut=False)
+        self._loop, self._policy = loop, moved
+        self._monitor.hand_over(moved)
+        if self._run:
+            self._collector.hand_over(moved.controller)
+        return self
 
     def close(self) -> None:
         """Close the environments."""

@@ -23,6 +23,11 @@ def add_run(parser: Parser) -> None:
         help="the step of the checkpoint (default: the latest)",
     )
     add_setting(parser, "method", "the run's own method, if it chooses subgoals or ends periods")
+    parser.add_argument(
+        "--factory",
+        metavar="TEXT",
+        help="the run's --actor_factory; under discrete SAC, its --critic_factory",
+    )
 
 
 def make_parser(prog: str | None) -> Parser:
@@ -41,7 +46,7 @@ def make_parser(prog: str | None) -> Parser:
         type=values.whole_number,
         default=1,
         metavar="N",
-        help="episodes in each evaluation environment (default: %(default)s)",
+        help="episodes in each evaluation environment and task (default: %(default)s)",
     )
     add("--no_render", action="store_true", help="open no window, even if there is a display")
     add("--random_seed", action="store_true", help="pick a new seed, and print it")
@@ -66,6 +71,7 @@ def make_parser(prog: str | None) -> Parser:
     )
     add_setting(parser, "env_kwargs", "options, as JSON, that replace or add to the run's")
     add_setting(parser, "horizon")
+    add_setting(parser, "eval_random_rate", "share of the policy's actions drawn uniformly")
     add_setting(parser, "seed", f"of the episodes (default: the run's, or {RunConfig.seed})")
     add(
         "--controller",

@@ -27,4 +27,4 @@ def command(words: Sequence[str], prog: str | None) -> None:
     args = parser.parse_args(words)
     from hrl.experiments.export.files import export  # after `--help`, which must load no torch
 
-    export(Path(args.target), args.ckpt_num, args.out, args.method)
+    export(Path(args.target), args.ckpt_num, args.out, args.method, args.factory)

@@ -71,10 +71,11 @@ def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str,
         kind = "multi-" * policy.multiagent + ("hrl" if policy.hierarchical else "fcnet")
         resumed = getattr(args, "resume", False) and getattr(args, "log_dir", None)
         args = with_preset(args, kind, policy.algorithm, Path(resumed) if resumed else None)
+    typed = typed_flags(args)
 
     def values_of(*configs: type) -> dict[str, Any]:
         return {
-            name: getattr(args, name, option.default)
+            name: typed.get(name, option.default)  # which is the algorithm's own
             for config in configs
             for name, option in options(config).items()
             if option.core or name in vars(args)

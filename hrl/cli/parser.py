@@ -9,14 +9,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 from hrl.cli import values
-from hrl.config.levels import LevelConfig, SACConfig, TD3Config
+from hrl.config.levels import LevelConfig, SACConfig, SARSAConfig, TD3Config
 from hrl.config.networks import NetworkConfig
 from hrl.config.options import Option, options
 from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
 from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
-from hrl.errors import UserError, did_you_mean, printable
+from hrl.errors import UserError, did_you_mean, printable, warn
 
 ENV_HELP = "AntMaze, PointMaze, Point2DEnv, a Gymnasium id, pettingzoo:MODULE or my_module:make_env"
 NEGATIVE_NUMBER = re.compile(r"-\.?\d")  # -1e3 too, as from Python 3.14 on
@@ -26,15 +26,17 @@ GROUPS: dict[type, str] = {
     LoopConfig: "loop",
     ExperienceConfig: "replay",
     LevelConfig: "learner",
-    TD3Config: "TD3",
+    TD3Config: "TD3 and DDPG",
     SACConfig: "SAC",
+    SARSAConfig: "SARSA",
     NetworkConfig: "networks",
     OnPolicyConfig: "PPO and TRPO",
     HierarchyConfig: "hierarchy",
     TeamConfig: "teams",
 }
 _METAVARS: dict[type, str] = {int: "N", float: "X", dict: "JSON"}
-ALL_OPTIONS = {name: option for config in GROUPS for name, option in options(config).items()}
+# A setting that a later group declares again, with its own default, has the first one's flag.
+ALL_OPTIONS = {name: o for config in reversed(GROUPS) for name, o in options(config).items()}
 
 
 class Arguments(argparse.Namespace):
@@ -90,9 +92,10 @@ def spellings(option: Option) -> tuple[str, ...]:
 
 
 def own_options(config: type) -> list[Option]:
-    """The settings of a group that have flags, without those that it inherits."""
-    inherited = options(config.__mro__[1])
-    return [o for o in options(config).values() if o.name not in inherited and spellings(o)]
+    """The settings of a group that have flags, without those of an earlier group."""
+    groups = list(GROUPS)
+    earlier = {name for group in groups[: groups.index(config)] for name in options(group)}
+    return [o for o in options(config).values() if o.name not in earlier and spellings(o)]
 
 
 def describe(option: Option) -> str:
@@ -138,11 +141,22 @@ def method_options(words: Sequence[str]) -> dict[str, Option]:
     add_setting(parser, "method")
     if (name := parser.parse_known_args(list(words))[0].method) is None:
         return {}
-    from hrl.policies.own_method import method_named  # it loads torch
+    from hrl.policies.own_code import method_named  # it loads torch
 
     own = options(method_named(name))
-    for taken in own.keys() & {*ALL_OPTIONS, "env_name", "policy", "typed", "help"}:
+    core = (option.name for option in ALL_OPTIONS.values() if option.core)
+    for taken in own.keys() & {
+        *core,
+        "method",
+        "method_kwargs",
+        "env_name",
+        "policy",
+        "typed",
+        "help",
+    }:
         raise UserError(f"the setting {taken} of {name} is one of hrl's flags too; rename it")
+    for hidden in sorted(own.keys() & ALL_OPTIONS.keys()):  # a later flag must break no method
+        warn(f"--{hidden} is the setting of {name} here, and not hrl's flag of that name")
     return own
 
 
@@ -157,6 +171,7 @@ class TrainingParser(Parser):
             description=description,
             epilog=example,
             allow_abbrev=False,
+            conflict_handler="resolve",
             **kwargs,
         )
         self._defaults_in_vars: dict[str, Any] = {"env_name": None}

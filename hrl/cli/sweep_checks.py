@@ -19,7 +19,7 @@ from hrl.errors import UserError, warn
 from hrl.experiments import trust
 from hrl.experiments.sweeps.grid import Cell, Grid
 from hrl.experiments.sweeps.trials import Trial, blamed_on
-from hrl.policies.own_method import with_method
+from hrl.policies.own_code import with_method
 from hrl.storage.record import Record
 
 if TYPE_CHECKING:

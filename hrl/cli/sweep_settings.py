@@ -9,6 +9,7 @@ from hrl.cli import values
 from hrl.cli.parser import ALL_OPTIONS, Arguments, spellings
 from hrl.cli.train import POLICIES, make_parser
 from hrl.config.options import Option
+from hrl.config.policy import WIDTHS
 from hrl.errors import UserError, did_you_mean
 
 _POLICY = Option(
@@ -60,7 +61,7 @@ def checked(option: Option, value: Any, depth: int = 0) -> Any:
     if option.optional and isinstance(value, str) and value.lower() == "none":
         return value if option.kind is str else None
     is_list = isinstance(value, list) and option.kind not in (bool, dict) and option is not _POLICY
-    if is_list and value and depth < 1 + (option.name == "layers"):
+    if is_list and value and depth < 1 + (option.name in WIDTHS):
         return [checked(option, item, depth + 1) for item in value]
     if type(value) not in types:
         raise UserError(f"{option.name} is {value!r:.100}; use {wording}")

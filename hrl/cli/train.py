@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
+from hrl.cli.idle_flags import warn_of_idle_flags
 from hrl.cli.parser import Parser, TrainingParser
 from hrl.cli.repeating import record_at, with_record
 from hrl.cli.seeds import train_apart
 from hrl.config.levels import LEVEL_CONFIGS
-from hrl.config.options import options, pick
+from hrl.config.options import pick
 from hrl.config.planned import OnPolicyConfig
-from hrl.config.policy import policy_configs
 from hrl.config.team import TeamConfig
-from hrl.config.training import CommandConfig, LoopConfig, RunConfig
-from hrl.errors import UserError, warn
+from hrl.config.training import CommandConfig, RunConfig
+from hrl.errors import UserError
 from hrl.experiments.training import run_exp
 from hrl.storage.files import path_component, writing
 from hrl.storage.run_directory import NewRunIn, refuse_occupied
@@ -59,7 +59,7 @@ POLICIES = {
 def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
     """The parser of the command that trains `policy`."""
     kind = POLICIES[policy]
-    form = f"{'hierarchical' if kind.hierarchical else 'flat'} TD3 or SAC"
+    form = f"{'hierarchical' if kind.hierarchical else 'flat'} off-policy"
     description = (
         f"Train a team of {form} policies." if kind.multiagent else f"Train a {form} policy."
     )
@@ -113,7 +113,7 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str, warns: bo
 
     trained = policy_class(policy, algorithm)
     if warns:
-        _warn_of_idle_flags(args, set(typed), algorithm, kind)
+        warn_of_idle_flags(args, set(typed), algorithm, kind.hierarchical, kind.multiagent)
     if command.n_cpus > 1 and len(seeds) > 1:
         flags = typed_flags(given) | {"env_name": args.env_name, "verbose": 0, "n_training": 1}
         flags = {name: value for name, value in flags.items() if name not in ("n_cpus", "config")}
@@ -155,7 +155,7 @@ def policy_class(policy: str, algorithm: str) -> "type[Trainable]":
 def algorithm_named(name: str) -> str:
     """The algorithm's name in capitals."""
     if name.upper() not in LEVEL_CONFIGS:
-        raise UserError(f"Unknown algorithm: {name}; use {' or '.join(LEVEL_CONFIGS)}")
+        raise UserError(f"Unknown algorithm: {name}; use one of {', '.join(LEVEL_CONFIGS)}")
     return name.upper()
 
 
@@ -169,45 +169,3 @@ def _places(command: CommandConfig, seeds: range, parent: Path) -> Sequence[Path
         if not (command.resume and path in paths):
             refuse_occupied(path)
     return paths
-
-
-def _warn_of_idle_flags(args: Namespace, typed: set[str], algorithm: str, kind: PolicyKind) -> None:
-    """h-baselines takes flags that do nothing in a run. So do we, but we say so."""
-    groups = policy_configs(algorithm, kind.hierarchical, kind.multiagent)
-    used = (CommandConfig, RunConfig, LoopConfig, *groups)
-    reasons = dict.fromkeys(typed.difference(*map(options, used)), f"with {algorithm}")
-    for names, reason, idle in (
-        (["actor_update_freq"], "with SAC", algorithm == "SAC"),
-        (["meta_update_freq"], "with a flat policy", not kind.hierarchical),
-        (["subgoal_testing_rate"], "without --hindsight", not args.hindsight),
-        (["correction_steps"], "without --off_policy_corrections", not args.off_policy_corrections),
-        (["cg_weights", "cg_delta"], "without --connected_gradients", not args.connected_gradients),
-        (["cg_weights"], "with --cg_delta", args.cg_delta is not None),
-        (
-            ["context_hindsight_window"],
-            "without --context_hindsight_rate",
-            not args.context_hindsight_rate,
-        ),
-        (
-            ["filters", "kernel_sizes", "strides"],
-            "without the conv model",
-            args.model_type != "conv",
-        ),
-        (
-            ["image_height", "image_width", "image_channels"],
-            "without the conv model or ignore_image",
-            args.model_type != "conv" and not args.ignore_image,
-        ),
-        (["n_cpus"], "with a single run", args.n_training == 1),
-        (["render_eval"], "without --evaluate", not args.evaluate),
-        (["n_agents"], "without --shared", not args.shared),
-        (["global_state"], "without --maddpg", not args.maddpg),
-        (
-            ["eval_interval", "nb_eval_episodes", "nb_final_eval_episodes", "eval_deterministic"],
-            "without --evaluate",
-            not args.evaluate,
-        ),
-    ):
-        reasons |= {name: reason for name in names if idle and name in typed}
-    for name in sorted(reasons):
-        warn(f"--{name} has no effect {reasons[name]}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hrl.config.options import Option
+from hrl.config.policy import WIDTHS
 from hrl.errors import UserError
 from hrl.storage.reading import parse_json
 
@@ -47,7 +48,7 @@ def read(option: Option, word: str) -> Any:
         return None
     reader, expected = _READERS[option.kind]
     try:
-        return widths(word) if option.name == "layers" else reader(word)
+        return widths(word) if option.name in WIDTHS else reader(word)
     except ValueError as error:
         reason = f": {error}" if isinstance(error, UserError) else ""
         raise argparse.ArgumentTypeError(f"{word[:200]!r} is not {expected}{reason}") from None

@@ -1,8 +1,9 @@
 """Settings of one learner. In a hierarchy each takes one value, or one per level, top first."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from hrl.config.networks import NetworkConfig
+from hrl.config.networks import Factories, NetworkConfig
 from hrl.config.options import (
     AT_LEAST_ONE,
     FRACTION,
@@ -10,8 +11,22 @@ from hrl.config.options import (
     POSITIVE,
     Config,
     Range,
+    like,
     setting,
 )
+from hrl.errors import UserError
+
+_SHARE = Range(lambda x: 0 < x <= 1, "a number above 0 and at most 1")
+SEQUENCE_LENGTH = 8  # where sequences are needed, and no length is given
+
+
+class Wiring(NamedTuple):
+    """What a level's networks must know of its inputs and rewards, and who makes them."""
+
+    remembered: int = 0  # the first inputs, which an LSTM sees
+    tasks: int = 1  # if several, their one-hot id is the last input before any mask
+    reward_weights: tuple[float, ...] | None = None  # None for a plain number
+    factories: Factories = Factories()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,19 +34,35 @@ class LevelConfig(Config):
     """Learner."""
 
     batch_size: int = setting(128, "samples per update", AT_LEAST_ONE, core=True)
-    actor_lr: float = setting(3e-4, "Adam's step size for the actor", POSITIVE, core=True)
-    critic_lr: float = setting(3e-4, "Adam's step size for the critics", POSITIVE, core=True)
+    actor_lr: float = setting(3e-4, "step size for the actor", POSITIVE, core=True)
+    critic_lr: float = setting(3e-4, "step size for the critics", POSITIVE, core=True)
     final_lr_scale: float = setting(
         1.0, "step sizes fall linearly to this share over the run's second half", FRACTION
     )
     tau: float = setting(
-        0.005,
-        "weight of the online network in a target update",
-        Range(lambda x: 0 < x <= 1, "a number above 0 and at most 1"),
-        core=True,
+        0.005, "weight of the online network in a target update", _SHARE, core=True
     )
+    target_update_freq: int = setting(1, "updates of the actor per target update", AT_LEAST_ONE)
+    num_critic_replicas: int = setting(2, "critics in the ensemble", AT_LEAST_ONE)
     gamma: float = setting(0.99, "discount per decision", FRACTION, core=True)
     n_step: int = setting(1, "decisions whose rewards a target adds up", AT_LEAST_ONE)
+    td_lambda: float = setting(
+        0.0, "blend of a sequence's returns: 0 is one step, and 1 runs to its end", FRACTION
+    )
+    sequence_length: int | None = setting(
+        None,
+        "consecutive decisions in each sample, all trained on; "
+        f"unset, {SEQUENCE_LENGTH} with --td_lambda or --lstm_size, and otherwise 1",
+        AT_LEAST_ONE,
+    )
+    prioritized_replay: bool = setting(False, "sample by the size of the last TD error")
+    priority_exponent: float = setting(0.7, "power of that error in a priority", FRACTION)
+    importance_exponent: float = setting(
+        0.4, "how far the losses' weights undo the priorities; 1 is fully", FRACTION
+    )
+    normalize_importance: bool = setting(False, "divide those weights by the batch's largest")
+    whole_buffer: bool = setting(False, "each update trains on all that replay holds")
+    clear_buffer: bool = setting(False, "forget replay after each round of updates")
     min_value: float | None = setting(
         None,
         "clip the critics' targets between this and 0, as HAC bounds its values",
@@ -41,7 +72,7 @@ class LevelConfig(Config):
     l2_penalty: float = setting(0.0, "weight of the actor's L2 penalty", NON_NEGATIVE)
     actor_value: str | None = setting(
         None,
-        "the critics' value that the actor maximises; unset, first for TD3 and min for SAC",
+        "the critics' value that the actor maximises; unset, first for TD3 and otherwise min",
         choices=("first", "min", "mean"),
     )
     random_action_rate: float = setting(0.0, "share of exploring actions drawn uniformly", FRACTION)
@@ -50,6 +81,16 @@ class LevelConfig(Config):
         "hidden widths; per level, join each level's with commas: 64,64 256,256",
         AT_LEAST_ONE,
         flags=("--model_params:layers",),
+    )
+    critic_layers: tuple[int, ...] | None = setting(
+        None, "the critics' hidden widths, in the same form; unset, the actor's", AT_LEAST_ONE
+    )
+    output_activation: str = setting(
+        "tanh", "what bounds a continuous action", choices=("tanh", "softsign", "hardtanh")
+    )
+    lstm_size: int = setting(0, "units of an LSTM in the actor and in each critic", NON_NEGATIVE)
+    stored_state: bool = setting(
+        True, "a sequence starts from the LSTM's state at collection, and not from zeros"
     )
     layer_norm: bool = setting(
         False,
@@ -70,6 +111,27 @@ class LevelConfig(Config):
         None, "observation key of a unit vector; the direction encoding is relative to it"
     )
     network: NetworkConfig = field(default=NetworkConfig(), metadata={"derived": True})
+    wiring: Wiring = field(default=Wiring(), metadata={"derived": True})
+
+    @property
+    def window(self) -> int:
+        """`sequence_length` as it is in force."""
+        return self.sequence_length or (SEQUENCE_LENGTH if self.td_lambda or self.lstm_size else 1)
+
+    @property
+    def critic_widths(self) -> tuple[int, ...]:
+        """`critic_layers` as they are in force."""
+        return self.critic_layers or self.layers
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether the actor is a distribution, which is paid for its entropy."""
+        return False
+
+    @property
+    def is_on_policy(self) -> bool:
+        """Whether each decision is trained on once, with the action that followed it."""
+        return False
 
     @property
     def state_parts(self) -> list[str]:
@@ -88,6 +150,9 @@ class TD3Config(LevelConfig):
         NON_NEGATIVE,
         core=True,
     )
+    noise_damping: float = setting(
+        1.0, "share of that noise that fades at each decision; below 1, Ornstein-Uhlenbeck", _SHARE
+    )
     target_policy_noise: float = setting(
         0.2, "standard deviation of target smoothing, in the same unit", NON_NEGATIVE, core=True
     )
@@ -102,11 +167,74 @@ class SACConfig(LevelConfig):
 
     target_entropy: float | None = setting(
         None,
-        "entropy to aim for; unset or none, minus the action dimension, "
+        "entropy to aim for; unset or none, minus the action dimension (SARSA: times ln 5), "
         "or for discrete actions that of keeping to one 9 times in 10",
         core=True,
     )
     initial_temperature: float = setting(1.0, "the entropy's weight at the start", POSITIVE)
+    fixed_alpha: float | None = setting(None, "keep that weight at this for every task", POSITIVE)
+    use_entropy_reward: bool = setting(
+        True, "the entropy joins the critics' targets, and not only the actor's loss"
+    )
+    std_form: str = setting(
+        "exp",
+        "the standard deviation is this function of an output, or is shared by all states",
+        choices=("exp", "softplus", "shared"),
+    )
+    min_log_std: float = setting(-20.0, "lower bound on its logarithm")
+    max_log_std: float = setting(2.0, "upper bound on its logarithm")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_log_std > self.max_log_std:
+            raise UserError(f"min_log_std is above max_log_std, {self.max_log_std}; lower it")
+
+    @property
+    def is_stochastic(self) -> bool:
+        return True
 
 
-LEVEL_CONFIGS: dict[str, type[LevelConfig]] = {"TD3": TD3Config, "SAC": SACConfig}
+@dataclass(frozen=True, kw_only=True)
+class DDPGConfig(TD3Config):
+    """DDPG is TD3 with these values, and without the delay."""
+
+    batch_size: int = like(TD3Config, "batch_size", 64)
+    actor_lr: float = like(TD3Config, "actor_lr", 1e-4)
+    critic_lr: float = like(TD3Config, "critic_lr", 1e-3)
+    tau: float = like(TD3Config, "tau", 0.01)
+    num_critic_replicas: int = like(TD3Config, "num_critic_replicas", 1)
+    actor_value: str | None = like(TD3Config, "actor_value", "min")
+    noise: float = like(TD3Config, "noise", 0.2)
+    noise_damping: float = like(TD3Config, "noise_damping", 0.15)
+    target_policy_noise: float = like(TD3Config, "target_policy_noise", 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SARSAConfig(SACConfig):
+    """SARSA."""
+
+    stochastic: bool = setting(False, "SAC's actor and temperature, in place of DDPG's actor")
+    on_policy: bool = setting(
+        False, "train once on each fresh batch, and bootstrap from the action that came next"
+    )
+    tau: float = like(SACConfig, "tau", 0.05)
+    target_update_freq: int = like(SACConfig, "target_update_freq", 10)
+    use_entropy_reward: bool = like(SACConfig, "use_entropy_reward", False)
+    noise: float = like(DDPGConfig, "noise", DDPGConfig.noise)
+    noise_damping: float = like(DDPGConfig, "noise_damping", DDPGConfig.noise_damping)
+
+    @property
+    def is_stochastic(self) -> bool:
+        return self.stochastic
+
+    @property
+    def is_on_policy(self) -> bool:
+        return self.on_policy
+
+
+LEVEL_CONFIGS: dict[str, type[LevelConfig]] = {
+    "TD3": TD3Config,
+    "SAC": SACConfig,
+    "DDPG": DDPGConfig,
+    "SARSA": SARSAConfig,
+}

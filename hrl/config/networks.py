@@ -1,13 +1,22 @@
-"""h-baselines' network options beyond widths and layer normalisation. All levels share them."""
+"""Network options that all levels share: h-baselines' further ones, and the user's factories."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from hrl.config.options import ANY, AT_LEAST_ONE, NON_NEGATIVE, Config, Range, setting
 from hrl.errors import UserError
 
 T = TypeVar("T")
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")
+
+
+class Factories(NamedTuple):
+    """What the settings of these names stand for, once the user has passed them."""
+
+    actor_factory: Callable[..., Any] | None = None
+    critic_factory: Callable[..., Any] | None = None
+    optimiser_factory: Callable[..., Any] | None = None
 
 
 def _model(name: str, default: T, help: str, within: Range = ANY, **details: Any) -> T:
@@ -41,6 +50,13 @@ class NetworkConfig(Config):
         (),
         "entries of the state, counted after any image, that no network sees",
         NON_NEGATIVE,
+    )
+    actor_factory: str | None = setting(
+        None, "my_module:name of a function from (inputs, outputs) to the actor's network"
+    )
+    critic_factory: str | None = setting(None, "the same for each critic")
+    optimiser_factory: str | None = setting(
+        None, "the same from (parameters, lr) to an optimiser, as torch.optim:RMSprop"
     )
 
     def __post_init__(self) -> None:

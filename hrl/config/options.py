@@ -91,6 +91,11 @@ def setting(default: T, help: str, within: Range = ANY, **details: Any) -> T:
     return field(default=default, metadata={"help": help, "within": within, **details})
 
 
+def like(config: type, name: str, default: T) -> T:
+    """Declare a setting of `config` again, with another default."""
+    return field(default=default, metadata={f.name: f for f in fields(config)}[name].metadata)
+
+
 def options(config: type) -> dict[str, Option]:
     """The settings of a dataclass, by name."""
     found = {}

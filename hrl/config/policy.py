@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
 
+from hrl.config.combinations import refuse_contradictions
 from hrl.config.levels import LEVEL_CONFIGS, LevelConfig
-from hrl.config.networks import NetworkConfig
+from hrl.config.networks import Factories, NetworkConfig
 from hrl.config.options import (
     AT_LEAST_ONE,
     FRACTION,
@@ -24,6 +25,7 @@ from hrl.config.planned import OnPolicyConfig
 from hrl.config.team import TeamConfig
 from hrl.errors import UserError
 
+WIDTHS = ("layers", "critic_layers")
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
 INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS), "sparse")
 
@@ -40,6 +42,18 @@ class ExperienceConfig(Config):
     )
     normalize_observations: bool = setting(
         False, "standardise the state by the statistics of all that were acted on"
+    )
+    normalize_rewards: bool = setting(
+        False, "divide rewards by their running deviation, in each environment and task"
+    )
+    reward_weights: float | tuple[float, ...] | None = setting(
+        None, "one for each entry of a vector reward; unset, all 1"
+    )
+    num_tasks: int | None = setting(
+        None,
+        "tasks whose one-hot id ends the observation, each with its own temperature; "
+        "unset, as the environment says",
+        AT_LEAST_ONE,
     )
     context_relabel_rate: float = setting(
         0.0, "share of the top level's samples that get a uniform desired_goal", FRACTION
@@ -202,6 +216,7 @@ class PolicySettings:
     hierarchy: HierarchyConfig | None
     team: TeamConfig | None = None
     method_class: Any = None  # the user's, once it has been asked for; files only ever name it
+    factories: Factories = Factories()  # noqa: RUF009  likewise
 
     @classmethod
     def from_kwargs(
@@ -212,26 +227,21 @@ class PolicySettings:
         owner = f"a {'hierarchical' if hierarchical else 'flat'} {algorithm} policy"
         refuse_unknown(values, owner, *policy_configs(algorithm, hierarchical, multiagent))
         OnPolicyConfig(**pick(OnPolicyConfig, values))  # refuses any that is not at its default
-        if values.get("method") is not None:
-            values["method"] = name_of_class(values["method"])
+        for name in values.keys() & {"method", *Factories._fields}:
+            values[name] = name_of_code(values[name])
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
         experience = ExperienceConfig(**pick(ExperienceConfig, values))
-        if hierarchy and experience.action_repeat > 1:
-            raise UserError("action_repeat is for flat policies; in a hierarchy, use meta_period")
         team = TeamConfig(**pick(TeamConfig, values)) if multiagent else None
-        if team and team.maddpg and hierarchy and hierarchy.centralized_value_functions:
-            raise UserError(
-                "critics see either the other agents or the other levels; leave out maddpg or "
-                "centralized_value_functions"
-            )
-        return cls(
+        settings = cls(
             algorithm=algorithm,
             levels=_split_levels(LEVEL_CONFIGS[algorithm], values, depth),
             experience=experience,
             hierarchy=hierarchy,
             team=team,
         )
+        refuse_contradictions(settings)
+        return settings
 
     def to_kwargs(self) -> dict[str, Any]:
         """Every setting, as `from_kwargs` reads it; a list only where the levels differ."""
@@ -250,6 +260,11 @@ class PolicySettings:
     def configs(self) -> tuple[type[Config], ...]:
         """The groups that these settings come from."""
         return policy_configs(self.algorithm, self.hierarchy is not None, self.team is not None)
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether some part is the user's, which may do anything."""
+        return bool(self.method_class) or any(self.factories)
 
     @property
     def draws_positions(self) -> bool:
@@ -278,9 +293,12 @@ def policy_configs(
     return LEVEL_CONFIGS[algorithm], ExperienceConfig, NetworkConfig, last, *team
 
 
-def name_of_class(kind: Any) -> Any:
-    """`module:Class` for a class. Anything else is returned as it is."""
-    return f"{kind.__module__}:{kind.__name__}" if isinstance(kind, type) else kind
+def name_of_code(code: Any) -> Any:
+    """`module:name` for a class or a function. Anything else is returned as it is."""
+    if not callable(code):
+        return code
+    code = getattr(code, "func", code)  # of a partial
+    return f"{code.__module__}:{getattr(code, '__name__', type(code).__name__)}"
 
 
 def flatten_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -296,10 +314,11 @@ def _split_levels(
     config: type[LevelConfig], values: Mapping[str, Any], depth: int
 ) -> tuple[LevelConfig, ...]:
     given = pick(config, values)
-    if "layers" in given:  # one level's value is a list itself
-        layers = given["layers"] if isinstance(given["layers"], list | tuple) else [given["layers"]]
-        nested = layers and all(isinstance(widths, list | tuple) for widths in layers)
-        given["layers"] = layers if nested else [layers]
+    for name in WIDTHS:  # one level's value is a list itself
+        if given.get(name) is not None:
+            layers = given[name] if isinstance(given[name], list | tuple) else [given[name]]
+            nested = layers and all(isinstance(widths, list | tuple | None) for widths in layers)
+            given[name] = layers if nested else [layers]
     columns = {name: one_each(name, value, depth, "level") for name, value in given.items()}
     network = NetworkConfig(**pick(NetworkConfig, values))
     columns["network"] = (network, *[network.below_the_top()] * (depth - 1))

@@ -207,6 +207,41 @@ _ROADS: dict[tuple[str, str, str], dict[str, Any]] = {
 # The same, only if asked for: their plain commands have been released with the plain defaults.
 _ROADS_IF_ASKED = {("merge-v0", "fcnet", "TD3"): _MERGE}
 
+# Yu et al. 2019. A cycle is one episode in each environment.
+_MTSAC = {
+    "total_steps": 10_000_000,
+    "initial_exploration_steps": 1500,
+    "buffer_size": 1_000_000,
+    "nb_rollout_steps": 500,
+    "nb_train_steps": 150,
+    "evaluate": True,
+    "nb_eval_episodes": 5,
+    "log_interval": 10_000,
+    "eval_interval": 20_000,
+    "save_interval": 500_000,
+    "layers": [400, 400, 400],
+    "batch_size": 1280,
+}
+
+
+def _cycles(environments: int, total_steps: int) -> dict[str, Any]:
+    cycle = 500 * environments
+    return {
+        "total_steps": total_steps,
+        "num_envs": environments,
+        "nb_rollout_steps": cycle,
+        "log_interval": cycle,
+        "eval_interval": total_steps // 500,
+        "normalize_rewards": True,
+    }
+
+
+_PRESETS["mtsac", "fcnet", "SAC"] = _MTSAC
+_TASKS["mtsac", "ML1"] = _cycles(50, 10_000_000)
+_TASKS["mtsac", "MT10"] = _cycles(10, 20_000_000) | {"nb_train_steps": 500}
+_TASKS["mtsac", "MT50"] = _cycles(50, 100_000_000)
+_TASKS["mtsac", "MT50"] |= {"batch_size": 6400, "initial_exploration_steps": 7500}
+
 # Typing one of these asks for a published method, which keeps h-baselines' defaults.
 _PUBLISHED_SWITCHES = (
     "relative_goals",

@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hrl.config.options import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Config, Range, setting
+from hrl.config.options import (
+    AT_LEAST_ONE,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    Config,
+    Range,
+    setting,
+)
 from hrl.errors import UserError
 
 
@@ -11,11 +19,11 @@ from hrl.errors import UserError
 class CommandConfig(Config):
     """What the training command does."""
 
-    alg: str = setting("TD3", "TD3 or SAC, in any letter case", core=True)
+    alg: str = setting("TD3", "TD3, SAC, DDPG or SARSA, in any letter case", core=True)
     preset: str | None = setting(
         None,
-        "fast; hiro, hac or cher; or none for the plain defaults; unset, a task that has fast "
-        "takes it",
+        "fast; hiro, hac, cher or mtsac; or none for the plain defaults; unset, a task that has "
+        "fast takes it",
     )
     evaluate: bool = setting(False, "evaluate the policy as it trains", core=True)
     n_training: int = setting(1, "runs to make, each with the next seed", AT_LEAST_ONE, core=True)
@@ -72,12 +80,13 @@ class LoopConfig(Config):
         core=True,
     )
     nb_eval_episodes: int = setting(
-        50, "episodes per evaluation environment", AT_LEAST_ONE, core=True
+        50, "episodes per evaluation environment and task", AT_LEAST_ONE, core=True
     )
     nb_final_eval_episodes: int | None = setting(
         None, "episodes in the run's last evaluation; unset, --nb_eval_episodes", AT_LEAST_ONE
     )
     eval_deterministic: bool = setting(True, "evaluate without exploration noise")
+    eval_random_rate: float = setting(0.0, "share of uniform actions in evaluation", FRACTION)
     horizon: int | None = setting(None, "cut episodes after this many steps", AT_LEAST_ONE)
     env_kwargs: dict[str, Any] | None = setting(None, "the environment's options, as JSON")
     device: str = setting("cpu", "cpu, cuda or cuda:N")

@@ -32,7 +32,7 @@ def forward(
     """Hidden blocks of (affine, optional layer norm, ReLU), then an affine output.
 
     Args:
-        x: [B, I], shared by all members of an ensemble.
+        x: [B, I], shared by all members of an ensemble, or [K, B, I].
         saved: receives what the backward pass needs.
         activate: takes the place of ReLU, given each hidden layer's values and depth.
     """
@@ -74,7 +74,7 @@ class Backprop(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layers: Sequence[Weights], *parameters: Tensor) -> Tensor:
-        ctx.layers, ctx.passed = layers, []
+        ctx.layers, ctx.passed, ctx.axes = layers, [], x.ndim
         ctx.save_for_backward(*parameters)  # so that autograd notices a change in between
         return forward(x, layers, ctx.passed).detach()
 
@@ -102,4 +102,4 @@ class Backprop(torch.autograd.Function):
             grad = grad * _as_row(layer.weight) if single else product(grad, layer.weight.mT)
             if depth > 0:
                 _relu_backward(grad, inputs, 0, grad_input=grad)
-        return grad.sum(0) if grad.ndim == 3 else grad, None, *reversed(gradients)
+        return grad.sum(0) if grad.ndim > ctx.axes else grad, None, *reversed(gradients)

@@ -1,8 +1,7 @@
-"""What TD3 and SAC share: an actor, an ensemble of critics, and the two halves of an update."""
+"""What all learners share: an actor, an ensemble of critics, and the two halves of an update."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -11,26 +10,35 @@ from torch import Tensor
 from hrl.config.levels import LevelConfig
 from hrl.learners import losses
 from hrl.learners.actors import Actor
+from hrl.learners.lstm import behind
 from hrl.learners.networks import Critics
-from hrl.learners.optimiser import Optimiser, Target
+from hrl.learners.optimiser import Optimiser, Stepper, Target
+from hrl.learners.own import OwnOptimiser
 from hrl.tape import afresh
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
 OfAction = Callable[[Tensor], Tensor]
 ExtraLoss = Callable[[Tensor], Tensor | float]
+ERRORS = "squared_errors"  # among the metrics under prioritized replay: [B], for the priorities
 
 
 class Batch(NamedTuple):
-    """B transitions. The actor's and the critics' inputs are apart, since they may differ."""
+    """B transitions. The actor's and the critics' inputs are apart, since they may differ.
+
+    They may be W windows of L consecutive ones, each window's in turn.
+    """
 
     actor_input: Tensor  # [B, I]
     critic_input: Tensor  # [B, J]
     action: Tensor  # [B, A] in [-1, 1]
-    reward: Tensor  # [B]
+    reward: Tensor  # [B], or [k, B] if it is a vector
     discount: Tensor  # [B] factor on the next value: covers termination and n-step returns
     weight: Tensor | None  # [B] factor on each sample's loss; None under uniform replay
     next_actor_input: Tensor
     next_critic_input: Tensor
+    trace: Tensor | None = None  # [W, L - 1] as for `lambda_return`
+    first_states: tuple[Tensor, Tensor] | None = None  # [W, S] of the actor's and critics' LSTMs
+    followed_by: tuple[Tensor, Tensor] | None = None  # [B] where it is known, and the next action
 
 
 class Learner(ABC):
@@ -41,8 +49,8 @@ class Learner(ABC):
     """
 
     actor_class: ClassVar[Callable[..., Actor]]
-    default_actor_value: ClassVar[str]
-    actor_optimiser: Optimiser
+    default_actor_value: ClassVar[str] = "min"
+    actor_optimiser: Stepper | None
 
     def __init__(
         self, actor: Actor, critic_input_size: int, config: LevelConfig, actor_update_freq: int
@@ -52,12 +60,23 @@ class Learner(ABC):
         self.critics = self._make_critics(critic_input_size).to(device)
         self.target_critics = Target(self.critics)
         self.targets: list[Target[Any]] = [self.target_critics]
-        self.critic_optimiser = Optimiser(dict(self.critics.named_parameters()), config.critic_lr)
+        self.critic_optimiser = self.optimiser(self.critics.named_parameters(), config.critic_lr)
+        self.next_actor: Actor = actor  # whose action a target bootstraps from
         self.generator = torch.Generator(device)
         self.updates = 0
 
     def _make_critics(self, input_size: int) -> Critics:
-        return Critics(input_size + self.actor.action_size, 1, self.config)
+        actions = self.actor.action_size
+        return Critics(input_size + actions, 1, self.config, actions)
+
+    def optimiser(self, named: Iterable[tuple[str, Tensor]], step_size: float) -> Stepper | None:
+        """Adam or the user's own, on those of the parameters that learn; None if none does."""
+        if not (parameters := {name: value for name, value in named if value.requires_grad}):
+            return None
+        factory = self.config.wiring.factories.optimiser_factory
+        if factory:
+            return OwnOptimiser(factory, parameters, step_size)
+        return Optimiser(parameters, step_size)
 
     def initialise(self, seed: int) -> None:
         """Seed the learner's noise and draw its first weights."""
@@ -89,54 +108,92 @@ class Learner(ABC):
     ) -> tuple[Tensor, Tensor, Metrics]:
         """What the actor's optimiser minimises, the fresh action, and figures to log."""
 
-    def moves_actor(self, update: int) -> bool:
-        """Whether the actor and the targets move after that update of the critics, from 1 on."""
-        return True
+    def moves(self, update: int) -> tuple[bool, bool]:
+        """Whether the actor, and whether the targets, move after that update, from 1 on."""
+        actor, targets = self.actor_update_freq, self.config.target_update_freq
+        return update % actor == 0, update % (actor * targets) == 0
 
     def update(
         self,
         batch: Batch,
         extra_loss: ExtraLoss | None = None,
-        value: OfAction | None = None,
+        value_input: OfAction | None = None,
         next_input: OfAction | None = None,
     ) -> Metrics:
         """One gradient update.
 
         Args:
             extra_loss: of the actor's fresh action; it joins the actor's loss.
-            value: what the actor maximises, if not the critics' value on the batch's inputs.
+            value_input: the critics' input in the actor's loss, if it is not the batch's.
             next_input: the critics' next input, if it depends on the next action.
         """
+        actor, next_actor, critics, next_critics = self._lstm_states(batch)
         with torch.inference_mode():
-            next_action, bonus = self.next_action(batch.next_actor_input)
-            if next_input:
-                batch = batch._replace(next_critic_input=next_input(next_action))
-        metrics = self.update_critics(batch, next_action, bonus)
-        if self.moves_actor(self.updates):
-            value = value or partial(self.value, batch.critic_input)
-            metrics |= self.update_actor(batch, value, extra_loss)
+            next_action, bonus = self.next_action(behind(next_actor, batch.next_actor_input))
+            if batch.followed_by:
+                known, taken = batch.followed_by
+                next_action = torch.where(known.unsqueeze(-1), taken, next_action)
+            following = next_input(next_action) if next_input else batch.next_critic_input
+        whole = batch._replace(
+            actor_input=behind(actor, batch.actor_input),
+            critic_input=behind(critics, batch.critic_input),
+            next_critic_input=behind(next_critics, following),
+        )
+
+        def value(action: Tensor) -> Tensor:
+            inputs = value_input(action) if value_input else batch.critic_input
+            return self.value(behind(None if critics is None else critics.detach(), inputs), action)
+
+        metrics = self.update_critics(whole, next_action, bonus)
+        moves_actor, moves_targets = self.moves(self.updates)
+        if moves_actor:
+            metrics |= self.update_actor(whole, value, extra_loss)
+        if moves_targets:
             self.move_targets(self.config.tau)
         return metrics
+
+    def _lstm_states(self, batch: Batch) -> tuple[Tensor | None, ...]:
+        """[B, S] the actor's before each step and the next actor's after it; then the critics'."""
+        if batch.first_states is None:
+            return None, None, None, None
+        taken = torch.cat([batch.critic_input, batch.action], -1)
+        states = []
+        for online, trailing, first, inputs in zip(
+            (self.actor.network, self.critics),
+            (self.next_actor.network, self.target_critics.network),
+            batch.first_states,
+            (batch.actor_input, taken),
+            strict=True,
+        ):
+            assert online.lstm
+            assert trailing.lstm
+            before, after = online.lstm.unroll(first, inputs)
+            if trailing is not online:
+                after = trailing.lstm.unroll(first, inputs)[1]
+            states += [before, after.detach()]
+        return tuple(states)
 
     def update_critics(self, batch: Batch, next_action: Tensor, bonus: Tensor | None) -> Metrics:
         """Regress every critic on the target that bootstraps from `next_action`."""
         with torch.no_grad():
-            next_q = self.next_values(batch, next_action)
+            next_q = self.target_critics.network.pessimistic(batch.next_critic_input, next_action)
             target = losses.td_target(batch.reward, batch.discount, next_q, bonus)
+            if batch.trace is not None:
+                target = losses.lambda_return(target, batch.discount, next_q, batch.trace)
             if self.config.min_value is not None:
                 target = target.clamp(self.config.min_value, 0)
         q = self.critics.q(batch.critic_input, batch.action)
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
+        assert self.critic_optimiser
         self.critic_optimiser.minimise(loss)
         afresh(self._count_update)
-        return {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
+        metrics = {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
+        if self.config.prioritized_replay:
+            metrics[ERRORS] = losses.squared_errors(q.detach(), target)
+        return metrics
 
     def _count_update(self) -> None:
         self.updates += 1
-
-    def next_values(self, batch: Batch, next_action: Tensor) -> Tensor:
-        """[K, B] the target critics' values, of which a target takes the least."""
-        return self.target_critics.network.q(batch.next_critic_input, next_action)
 
     def update_actor(
         self, batch: Batch, value: OfAction, extra_loss: ExtraLoss | None = None
@@ -147,7 +204,8 @@ class Learner(ABC):
             loss = loss + extra_loss(action)
         if self.config.l2_penalty:
             loss = loss + self.config.l2_penalty * losses.l2_penalty(self.actor.parameters())
-        self.actor_optimiser.minimise(loss)
+        if self.actor_optimiser:
+            self.actor_optimiser.minimise(loss)
         return metrics
 
     def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
@@ -163,17 +221,18 @@ class Learner(ABC):
     def anneal(self, progress: float) -> None:
         """Set the step sizes for a run of which the share `progress` is done."""
         fallen = min(max(2 * progress - 1, 0), 1)
-        for optimiser in (self.actor_optimiser, self.critic_optimiser):
+        for optimiser in filter(None, (self.actor_optimiser, self.critic_optimiser)):
             optimiser.step_size_scale = 1 - fallen * (1 - self.config.final_lr_scale)
 
     def parts(self) -> dict[str, Any]:
         """What a checkpoint holds of the learner: objects with `state_dict`, by stored name."""
-        return {
+        parts = {
             "critics": self.critics,
             "target_critics": self.target_critics.network,
             "actor_optimiser": self.actor_optimiser,
             "critic_optimiser": self.critic_optimiser,
         }
+        return {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors of all `parts`, as `<part>.<name>`. The policy saves the actor."""

@@ -19,13 +19,17 @@ FORBIDDEN = -1e9  # a logit of probability 0; finite, so that p log p is 0 and n
 class Chooser(Actor):
     """A softmax policy over the allowed actions. Calling it gives the likeliest."""
 
+    def __init__(self, action_size: int) -> None:
+        super().__init__()
+        self.action_size = self.mask_size = action_size
+
     @abstractmethod
     def scores(self, inputs: Tensor) -> Tensor:
         """[B, A] logits of all actions, allowed or not."""
 
     def mask(self, inputs: Tensor) -> Tensor:
         """[B, A] 1 for each action that is allowed."""
-        return inputs[..., -self.action_size :]
+        return inputs[..., -self.mask_size :]
 
     def masked(self, scores: Tensor, inputs: Tensor) -> Tensor:
         """`scores`, with the forbidden actions out of reach."""
@@ -58,9 +62,8 @@ class CategoricalActor(Chooser):
     """A network of logits, trained through the Gumbel-softmax relaxation of its samples."""
 
     def __init__(self, input_size: int, action_size: int, config: LevelConfig) -> None:
-        super().__init__()
+        super().__init__(action_size)
         self.network = actor_network(input_size, action_size, config)
-        self.action_size = action_size
 
     def scores(self, inputs: Tensor) -> Tensor:
         return self.network.forward(inputs)
@@ -89,13 +92,13 @@ class BoltzmannActor(Chooser):
     network: ChoiceCritics
 
     def __init__(self, input_size: int, action_size: int, config: SACConfig) -> None:
-        super().__init__()
+        super().__init__(action_size)
         self.network = ChoiceCritics(input_size, action_size, config)
-        self.temperature = Temperature(config.initial_temperature)
-        self.action_size = action_size
+        self.temperature = Temperature(config, action_size)
         self._rule = config.actor_value or "min"
 
     def scores(self, inputs: Tensor) -> Tensor:
         value = self.network.verdict(inputs, self._rule)
         # Less the best allowed value, so that a small temperature cannot rival FORBIDDEN.
-        return (value - self.masked(value, inputs).amax(-1, keepdim=True)) / self.temperature()
+        best = self.masked(value, inputs).amax(-1, keepdim=True)
+        return (value - best) / self.temperature(inputs).unsqueeze(-1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hrl.errors import UserError
 from hrl.learners import losses
-from hrl.learners.base import Batch, Metrics, OfAction
+from hrl.learners.base import Metrics, OfAction
 from hrl.learners.choosers import BoltzmannActor, CategoricalActor, NoisyCategoricalActor
 from hrl.learners.draws import gumbel_like, normal_like
 from hrl.learners.networks import Critics, Temperature
@@ -24,8 +24,12 @@ class DiscreteSAC(SAC):
     actor: BoltzmannActor  # type: ignore[assignment]
 
     def _make_critics(self, input_size: int) -> Critics:
-        if self.config.l2_penalty:
-            raise UserError("discrete SAC has no actor network for l2_penalty; leave it out")
+        for name, given in {
+            "l2_penalty": self.config.l2_penalty,
+            "actor_factory": self.config.network.actor_factory,
+        }.items():
+            if given:
+                raise UserError(f"discrete SAC has no actor network for {name}; leave it out")
         return self.actor.network
 
     def _make_temperature(self) -> Temperature:
@@ -34,18 +38,14 @@ class DiscreteSAC(SAC):
     def _actor_parameters(self) -> dict[str, Tensor]:
         return {}
 
-    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of each action, and the entropy bonus."""
+    def _next_draw(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of each action, and the expected log probability."""
         logits = self.actor.logits(actor_input)
-        return logits.softmax(-1), self.temperature() * losses.entropy(logits)
+        return logits.softmax(-1), -losses.entropy(logits)
 
     def own_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
         probability = self.actor.logits(actor_input).softmax(-1)
-        return losses.expected_minimum(self.critics.forward(actor_input, frozen=True), probability)
-
-    def next_values(self, batch: Batch, next_action: Tensor) -> Tensor:
-        q = self.target_critics.network.forward(batch.next_critic_input)
-        return losses.expected_minimum(q, next_action)[None]
+        return (probability * self.critics.verdict(actor_input, "min")).sum(-1)
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
@@ -53,7 +53,7 @@ class DiscreteSAC(SAC):
         """Only the temperature is left to learn."""
         with torch.no_grad():
             logits = self.actor.logits(actor_input)
-        tuning, metrics = self._tuning(actor_input, -losses.entropy(logits))
+        tuning, metrics = self._tuning(actor_input, -losses.entropy(logits), weight)
         return tuning, logits.softmax(-1), metrics
 
     def parts(self) -> dict[str, Any]:

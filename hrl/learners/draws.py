@@ -1,5 +1,8 @@
 """Random draws, each from a generator that its caller owns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Generator, Tensor
 
@@ -22,3 +25,13 @@ def normal_like(x: Tensor, generator: Generator) -> Tensor:
 def gumbel_like(x: Tensor, generator: Generator) -> Tensor:
     """Standard Gumbel noise. The argmax of logits plus this noise is a sample of their softmax."""
     return -torch.empty_like(x).exponential_(generator=generator).clamp(min=1e-20).log()
+
+
+@contextmanager
+def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
+    """For torch's own layers, which draw from the global generators. Those are left as found."""
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        for each in (torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)):
+            each.manual_seed(seed)
+        yield

@@ -1,4 +1,7 @@
-"""The equations of TD3 and SAC as pure functions. B is the batch, K the critics, A the action."""
+"""The learners' equations as pure functions. B is the batch, K the critics, A the action.
+
+Under a vector reward, rewards and values have an axis of its components before B.
+"""
 
 import math
 from collections.abc import Iterable
@@ -13,20 +16,51 @@ def _plus(value: Tensor, bonus: Tensor | None) -> Tensor:
     return value if bonus is None else value + bonus
 
 
+def _along_components(weights: Tensor, values: Tensor) -> Tensor:
+    return weights.view(-1, *[1] * (values.ndim - 1))
+
+
+def pessimistic(q: Tensor, weights: Tensor | None) -> Tensor:
+    """The least of the [K, ...] critics' values; of a component of negative weight, the largest."""
+    if weights is not None:
+        signs = _along_components(1 - 2 * (weights < 0), q[0])
+        return signs * pessimistic(signs * q, None)
+    return q.amin(0) if q.requires_grad else reduce(torch.minimum, q.unbind())  # each is quicker
+
+
+def weighted_sum(values: Tensor, weights: Tensor | None) -> Tensor:
+    """Over the components of a vector reward, which lead `values`."""
+    return values if weights is None else (_along_components(weights, values) * values).sum(0)
+
+
 def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, bonus: Tensor | None) -> Tensor:
-    """Clipped double Q target (Fujimoto et al. 2018, Alg. 1; Haarnoja et al. 2018, Eq. 3 and 5).
+    """One-step target (Fujimoto et al. 2018, Alg. 1; Haarnoja et al. 2018, Eq. 3 and 5).
 
     Args:
         reward: [B].
         discount: [B] factor on the next value; 0 after a true termination.
-        next_q: [K, B] each target critic's value for the next action.
+        next_q: [B] the target critics' pessimistic value for the next action.
         bonus: [B] SAC's -alpha * log pi of the next action; None for TD3.
     """
-    return reward + discount * _plus(reduce(torch.minimum, next_q.unbind()), bonus)
+    return reward + discount * _plus(next_q, bonus)
+
+
+def lambda_return(one_step: Tensor, discount: Tensor, next_q: Tensor, trace: Tensor) -> Tensor:
+    """G_t = y_t + discount_t lambda (G_t+1 - next_q_t), from the one-step targets y.
+
+    Args:
+        one_step, discount, next_q: [B] as for `td_target`: W windows of L steps, one after another.
+        trace: [W, L - 1] lambda, or 0 where the next step does not carry on from this one.
+    """
+    y, discount, next_q = (x.unflatten(-1, (len(trace), -1)) for x in (one_step, discount, next_q))
+    factor, returns = discount[:, :-1] * trace, [y[..., -1]]
+    for t in reversed(range(trace.shape[1])):
+        returns.append(y[..., t] + factor[:, t] * (returns[-1] - next_q[..., t]))
+    return torch.stack(returns[::-1], -1).flatten(-2)
 
 
 def critic_loss(q: Tensor, target: Tensor, weight: Tensor | None, huber: bool) -> Tensor:
-    """Weighted Bellman error, averaged over the batch and summed over critics.
+    """Weighted Bellman error, averaged over batch and components, and summed over critics.
 
     Args:
         q: [K, B] each critic's value for the stored action.
@@ -36,8 +70,13 @@ def critic_loss(q: Tensor, target: Tensor, weight: Tensor | None, huber: bool) -
     """
     error, target = F.huber_loss if huber else F.mse_loss, target.detach().expand_as(q)
     if weight is None:
-        return error(q, target, reduction="sum") / q.shape[-1]
-    return (weight * error(q, target, reduction="none")).mean(-1).sum()
+        return error(q, target, reduction="sum") / q[0].numel()
+    return (weight * error(q, target, reduction="none")).sum() / q[0].numel()
+
+
+def squared_errors(q: Tensor, target: Tensor) -> Tensor:
+    """[B] squared Bellman errors, averaged over components and summed over critics."""
+    return (q - target).square().sum(0).view(-1, q.shape[-1]).mean(0)
 
 
 def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor | None) -> Tensor:
@@ -47,10 +86,15 @@ def actor_loss(value: Tensor, bonus: Tensor | None, weight: Tensor | None) -> Te
 
 
 def temperature_loss(
-    log_temperature: Tensor, log_prob: Tensor, target_entropy: Tensor | float
+    log_temperature: Tensor,
+    log_prob: Tensor,
+    target_entropy: Tensor | float,
+    weight: Tensor | None = None,
 ) -> Tensor:
-    """Raises the temperature while the entropy, -mean of the [B] `log_prob`, is below target."""
-    return -log_temperature * (log_prob.detach().mean() + target_entropy)
+    """Raises the temperature, one or [B], while the entropy -`log_prob` [B] is below its target."""
+    if weight is None and not log_temperature.ndim:  # the same, in fewer kernels
+        return -log_temperature * (log_prob.detach().mean() + target_entropy)
+    return actor_loss(log_temperature * (log_prob.detach() + target_entropy), None, weight)
 
 
 def l2_penalty(parameters: Iterable[Tensor]) -> Tensor:
@@ -68,13 +112,24 @@ def smoothed_action(action: Tensor, noise: Tensor, std: float, clip: float) -> T
     return (action + clipped_noise(noise, std, clip)).clamp(-1, 1)
 
 
-def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
-    """[B] log density of tanh(u), where u = mean + std * noise (Haarnoja et al. 2018, App. C).
+def ornstein_uhlenbeck(drift: Tensor, noise: Tensor, damping: float, std: float) -> Tensor:
+    """x <- (1 - kappa) x + sigma e, given standard normal `noise` e."""
+    return (1 - damping) * drift + std * noise
 
-    log(1 - tanh(u)^2) is written as 2 (log 2 - u - softplus(-2u)), which is exact at any u.
+
+def squashed_log_prob(
+    unsquashed: Tensor, noise: Tensor, log_std: Tensor, squash: str = "tanh"
+) -> Tensor:
+    """[B] log density of squash(u), where u = mean + std * noise (Haarnoja et al. 2018, App. C).
+
+    log(1 - tanh(u)^2) is written as 2 (log 2 - u - softplus(-2u)), which is exact at any u. The
+    slope of softsign is (1 + |u|)^-2.
     """
-    constant = unsquashed.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
-    squashing = 2 * (unsquashed + F.softplus(-2 * unsquashed))
+    if squash == "tanh":
+        squashing, offset = 2 * (unsquashed + F.softplus(-2 * unsquashed)), 2 * math.log(2)
+    else:
+        squashing, offset = 2 * unsquashed.abs().log1p(), 0
+    constant = unsquashed.shape[-1] * (0.5 * math.log(2 * math.pi) + offset)
     return (squashing - 0.5 * noise.square() - log_std).sum(-1) - constant
 
 
@@ -93,11 +148,6 @@ def entropy(logits: Tensor) -> Tensor:
     """[B] entropy of the softmax of [B, A] logits."""
     log_prob = logits.log_softmax(-1)
     return -(log_prob.exp() * log_prob).sum(-1)
-
-
-def expected_minimum(q: Tensor, probability: Tensor) -> Tensor:
-    """[B] the least of [K, B, A] values, averaged over actions of [B, A] `probability`."""
-    return (probability * q.amin(0)).sum(-1)
 
 
 def choice_entropy_target(allowed: Tensor) -> Tensor:

@@ -1,27 +1,34 @@
 """Multilayer perceptrons, single or stacked into an ensemble."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from hrl.config.levels import LevelConfig
+from hrl.config.levels import LevelConfig, SACConfig
 from hrl.config.networks import NetworkConfig
-from hrl.learners import backprop
+from hrl.learners import backprop, losses
 from hrl.learners.backprop import Backprop, Weights
 from hrl.learners.blocks import Activations, Convolutions
+from hrl.learners.lstm import LSTM
+from hrl.learners.own import OwnNetworks
 
-NUM_CRITICS = 2
 PLAIN = NetworkConfig()
 OUTPUT_BOUND = 0.003  # output layers start near zero (Lillicrap et al. 2016)
 
 
 class MLP(nn.Module):
-    """Layers of the given `sizes`. With `members`, that many networks run as batched products."""
+    """Layers of the given `sizes`. With `members`, that many networks run as batched products.
+
+    Args:
+        lstm: comes first, and adds its output to the inputs.
+        factory: the user's, whose networks take the place of the layers.
+    """
 
     def __init__(
         self,
@@ -29,9 +36,16 @@ class MLP(nn.Module):
         layer_norm: bool,
         members: int | None = None,
         options: NetworkConfig = PLAIN,
+        lstm: LSTM | None = None,
+        factory: Callable[[int, int], Any] | None = None,
     ) -> None:
         super().__init__()
+        self.lstm, self.own, self._stacked = lstm, None, members is not None
         stack = () if members is None else (members,)
+        if lstm:
+            sizes = [sizes[0] + lstm.size, *sizes[1:]]
+        if factory:
+            self.own, sizes, options = OwnNetworks(factory, sizes[0], sizes[-1], members), (), PLAIN
         self.convolutions = Convolutions(options, members or 1) if options.convolves else None
         if self.convolutions:
             sizes = [sizes[0] - options.image_size + self.convolutions.features, *sizes[1:]]
@@ -55,8 +69,9 @@ class MLP(nn.Module):
         for layer in self.layers:
             bound = OUTPUT_BOUND if layer is self.layers[-1] else layer.weight.shape[-2] ** -0.5
             layer.weight.uniform_(-bound, bound, generator=generator)
-        if self.convolutions:
-            self.convolutions.initialise(generator)
+        for part in (self.convolutions, self.lstm, self.own):
+            if part is not None:
+                part.initialise(generator)
         if self.activations:
             self.activations.generator = generator
 
@@ -75,14 +90,17 @@ class MLP(nn.Module):
         With `frozen`, gradients reach `x` alone. For second derivatives, call `backprop.forward`.
         """
         layers, frozen = self.layers, frozen or self._frozen
-        if self.activations:
-            if self.convolutions:
-                x = self.convolutions(x) if layers[0].weight.ndim == 3 else self.convolutions(x)[0]
+        if front := self.lstm or self.convolutions:
+            x = front(x) if self._stacked else front(x)[0]
+        if self.activations or self.own:
             learns = torch.is_grad_enabled() and not frozen
-            activate = partial(self.activations, learns=learns)
-            outputs = backprop.forward(x, layers, activate=activate)
-            return outputs if member is None else outputs[member]
+            if self.activations:
+                x = backprop.forward(x, layers, activate=partial(self.activations, learns=learns))
+            elif self.own:
+                x = self.own(x, learns)
+            return x if member is None else x[member]
         if member is not None:
+            x = x[member] if x.ndim == 3 else x
             layers = [Weights(*(p[member] for p in layer if p is not None)) for layer in layers]
         if not torch.is_grad_enabled():
             return backprop.forward(x, layers)
@@ -90,43 +108,100 @@ class MLP(nn.Module):
         return Backprop.apply(x, layers, *parameters)
 
 
+def _lstm(config: LevelConfig, actions: int, width: int, members: int) -> LSTM | None:
+    if not config.lstm_size:
+        return None
+    return LSTM(config.wiring.remembered, actions, width, config.lstm_size, members)
+
+
 def actor_network(inputs: int, outputs: int, config: LevelConfig) -> MLP:
     """The network of an actor."""
-    return MLP([inputs, *config.layers, outputs], config.layer_norm, options=config.network)
+    return MLP(
+        [inputs, *config.layers, outputs],
+        config.layer_norm,
+        options=config.network,
+        lstm=_lstm(config, 0, config.layers[0], 1),
+        factory=config.wiring.factories.actor_factory,
+    )
 
 
 class Critics(MLP):
-    """An ensemble of Q functions, which take the action as their last inputs."""
+    """An ensemble of Q functions, whose last `actions` inputs are the action.
 
-    def __init__(self, inputs: int, outputs: int, config: LevelConfig) -> None:
-        layer_norm = config.layer_norm or config.critic_layer_norm
-        super().__init__([inputs, *config.layers, outputs], layer_norm, NUM_CRITICS, config.network)
+    Under a vector reward they learn each component, on an axis that comes before B.
+    """
+
+    reward_weights: Tensor | None
+
+    def __init__(self, inputs: int, outputs: int, config: LevelConfig, actions: int = 0) -> None:
+        widths, members = config.critic_widths, config.num_critic_replicas
+        weights = config.wiring.reward_weights
+        super().__init__(
+            [inputs, *widths, outputs * len(weights or [1])],
+            config.layer_norm or config.critic_layer_norm,
+            members,
+            config.network,
+            _lstm(config, actions, widths[0], members),
+            config.wiring.factories.critic_factory,
+        )
+        given = None if weights is None else torch.tensor(weights)
+        self.register_buffer("reward_weights", given, persistent=False)
+
+    def values(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
+        """As `forward`, with the components apart."""
+        outputs = self.forward(x, member, frozen)
+        if self.reward_weights is None:
+            return outputs
+        return outputs.unflatten(-1, (len(self.reward_weights), -1)).transpose(-2, -3)
 
     def q(self, inputs: Tensor, action: Tensor) -> Tensor:
         """[K, B] values of [B, A] actions."""
-        return self.forward(torch.cat([inputs, action], -1)).squeeze(-1)
+        return self.values(torch.cat([inputs, action], -1)).squeeze(-1)
+
+    def pessimistic(self, inputs: Tensor, action: Tensor) -> Tensor:
+        """[B] the value that a target takes."""
+        return losses.pessimistic(self.q(inputs, action), self.reward_weights)
 
     def verdict(self, x: Tensor, rule: str) -> Tensor:
         """[B, outputs] of the `first` member, or the `min` or `mean` of all. They do not learn."""
-        if rule == "first":
-            return self.forward(x, member=0, frozen=True)
-        values = self.forward(x, frozen=True)
-        return values.amin(0) if rule == "min" else values.mean(0)
+        values = self.values(x, 0 if rule == "first" else None, frozen=True)
+        if rule == "min":
+            values = losses.pessimistic(values, self.reward_weights)
+        return losses.weighted_sum(
+            values.mean(0) if rule == "mean" else values, self.reward_weights
+        )
 
 
 class ChoiceCritics(Critics):
-    """Critics with one output for each action."""
+    """Critics with one output for each action. An `action` may be a probability of each."""
 
     def q(self, inputs: Tensor, action: Tensor) -> Tensor:
-        return (self.forward(inputs) * action).sum(-1)
+        return (self.values(inputs) * action).sum(-1)
+
+    def pessimistic(self, inputs: Tensor, action: Tensor) -> Tensor:
+        return (losses.pessimistic(self.values(inputs), self.reward_weights) * action).sum(-1)
 
 
 class Temperature(nn.Module):
-    """The weight alpha of the entropy, learned as its logarithm."""
+    """The weight alpha of the entropy in each task, learned as its logarithm unless it is fixed.
 
-    def __init__(self, initial: float) -> None:
+    Args:
+        mask_size: inputs that follow the task's one-hot id.
+    """
+
+    def __init__(self, config: SACConfig, mask_size: int) -> None:
         super().__init__()
-        self.log = nn.Parameter(torch.tensor(math.log(initial)))
+        tasks, first = config.wiring.tasks, config.fixed_alpha or config.initial_temperature
+        log = torch.full((tasks,) if tasks > 1 else (), math.log(first))
+        self._task_entries = slice(-tasks - mask_size, -mask_size or None)
+        if config.fixed_alpha is None:
+            self.log = nn.Parameter(log)
+        else:
+            self.register_buffer("log", log, persistent=False)
 
-    def forward(self) -> Tensor:
-        return self.log.detach().exp()
+    def log_at(self, inputs: Tensor) -> Tensor:
+        """Log alpha for an actor's [B, I] inputs: one for all, or [B]."""
+        return inputs[:, self._task_entries].detach() @ self.log if self.log.ndim else self.log
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.log_at(inputs).detach().exp()

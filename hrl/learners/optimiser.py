@@ -1,5 +1,6 @@
 """Gradient steps and target updates over a fixed list of parameters."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Generic, TypeVar
@@ -12,29 +13,45 @@ from hrl.tape import afresh
 Network = TypeVar("Network", bound=nn.Module)
 
 
-class Optimiser:
-    """Adam on its own parameters: a loss may pass through other networks without touching them.
-
-    It calls the kernel of `torch.optim.Adam(fused=True)` directly, since that class spends more
-    time around the kernel than in it.
-    """
+class Stepper(ABC):
+    """Steps its own parameters: a loss may pass through other networks without touching them."""
 
     def __init__(self, parameters: Mapping[str, Tensor], step_size: float) -> None:
         self._names, self._parameters = list(parameters), list(parameters.values())
-        self._values = [parameter.detach() for parameter in self._parameters]
         self._step_size = step_size
         self.step_size_scale = 1.0
+
+    def minimise(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        afresh(self.step, *(g.contiguous() for g in gradients))  # Adam's kernel reads raw memory
+
+    @abstractmethod
+    def step(self, *gradients: Tensor) -> None:
+        """Take one step, given each parameter's gradient."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Tensor]:
+        """What it has gathered from earlier steps."""
+
+    @abstractmethod
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
+        """Restore what `state_dict` gave. The step size stays as configured."""
+
+
+class Optimiser(Stepper):
+    """Adam. It calls the kernel of `torch.optim.Adam(fused=True)` directly, since that class spends
+    more time around the kernel than in it.
+    """
+
+    def __init__(self, parameters: Mapping[str, Tensor], step_size: float) -> None:
+        super().__init__(parameters, step_size)
+        self._values = [parameter.detach() for parameter in self._parameters]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._steps, self._one = self._means[0].new_zeros(()), self._means[0].new_ones(())
 
-    def minimise(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
-        # Contiguous, since the kernel reads raw memory.
-        afresh(self.step, *(g.contiguous() for g in torch.autograd.grad(loss, self._parameters)))
-
     def step(self, *gradients: Tensor) -> None:
-        """Take one step, given each parameter's gradient."""
         torch._fused_adam_(
             self._values,
             gradients,
@@ -59,7 +76,6 @@ class Optimiser:
         return state
 
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        """Restore what `state_dict` gave. The step size stays as configured."""
         for name, own in self.state_dict().items():
             own.copy_(tensors[name])
 
@@ -69,11 +85,11 @@ class Target(Generic[Network]):
 
     def __init__(self, online: Network) -> None:
         self.network = deepcopy(online).requires_grad_(False)
-        self._pairs: tuple[list[Tensor], list[Tensor]] = (
-            list(self.network.state_dict().values()),
-            list(online.state_dict().values()),
+        self._own, self._online = (
+            [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+            for network in (self.network, online)
         )
 
     def follow(self, tau: float) -> None:
         """target <- (1 - tau) target + tau online."""
-        torch._foreach_lerp_(*self._pairs, tau)
+        torch._foreach_lerp_(self._own, self._online, tau)

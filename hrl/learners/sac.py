@@ -10,14 +10,12 @@ from hrl.learners import losses
 from hrl.learners.actors import Actor, GaussianActor
 from hrl.learners.base import Learner, Metrics, OfAction
 from hrl.learners.networks import Temperature
-from hrl.learners.optimiser import Optimiser
 
 
 class SAC(Learner):
-    """A stochastic actor that is paid for its entropy. Everything moves on every update."""
+    """A stochastic actor that is paid for its entropy, at each task's own temperature."""
 
     actor_class: ClassVar[Callable[..., Actor]] = GaussianActor
-    default_actor_value = "min"
     actor: GaussianActor
     config: SACConfig
 
@@ -26,17 +24,22 @@ class SAC(Learner):
         self.temperature = self._make_temperature()
         # The two losses share no parameter, so one step on their sum is a step on each.
         parameters = dict(self._actor_parameters(), log_temperature=self.temperature.log)
-        self.actor_optimiser = Optimiser(parameters, self.config.actor_lr)
+        self.actor_optimiser = self.optimiser(parameters.items(), self.config.actor_lr)
 
     def _make_temperature(self) -> Temperature:
-        return Temperature(self.config.initial_temperature).to(self.generator.device)
+        return Temperature(self.config, self.actor.mask_size).to(self.generator.device)
 
     def _actor_parameters(self) -> dict[str, Tensor]:
         return dict(self.actor.named_parameters())
 
-    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
-        action, log_prob = self.actor.sample(actor_input, self.generator)
-        return action, -self.temperature() * log_prob
+    def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | None]:
+        action, log_prob = self._next_draw(actor_input)
+        if not self.config.use_entropy_reward:
+            return action, None
+        return action, -self.temperature(actor_input) * log_prob
+
+    def _next_draw(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
+        return self.actor.sample(actor_input, self.generator)
 
     def fresh_action(self, actor_input: Tensor) -> Tensor:
         with self.actor.network.frozen():
@@ -46,16 +49,22 @@ class SAC(Learner):
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         action, log_prob = self.actor.sample(actor_input, self.generator)
-        loss = losses.actor_loss(value(action), -self.temperature() * log_prob, weight)
-        tuning, metrics = self._tuning(actor_input, log_prob)
+        loss = losses.actor_loss(value(action), -self.temperature(actor_input) * log_prob, weight)
+        tuning, metrics = self._tuning(actor_input, log_prob, weight)
         return loss + tuning, action, metrics | {"actor_loss": loss.detach()}
 
-    def _tuning(self, actor_input: Tensor, log_prob: Tensor) -> tuple[Tensor, Metrics]:
+    def _tuning(
+        self, actor_input: Tensor, log_prob: Tensor, weight: Tensor | None
+    ) -> tuple[Tensor, Metrics]:
         """The temperature's loss, and figures to log."""
-        given = self.config.target_entropy
-        target = self.actor.default_entropy(actor_input) if given is None else given
-        metrics = {"entropy": -log_prob.detach(), "temperature": self.temperature()}
-        return losses.temperature_loss(self.temperature.log, log_prob, target), metrics
+        given, log = self.config.target_entropy, self.temperature.log_at(actor_input)
+        target = self.default_entropy(actor_input) if given is None else given
+        metrics = {"entropy": -log_prob.detach(), "temperature": log.detach().exp()}
+        return losses.temperature_loss(log, log_prob, target, weight), metrics
+
+    def default_entropy(self, actor_input: Tensor) -> Tensor | float:
+        """What it aims for, unless `target_entropy` is given."""
+        return self.actor.default_entropy(actor_input)
 
     def parts(self) -> dict[str, Any]:
         return super().parts() | {"temperature": self.temperature}

@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from hrl.envs.task import Task
 from hrl.errors import UserError
 from hrl.learners.base import Batch
+from hrl.policies import sequences
 from hrl.policies.controller import Controller
 from hrl.policies.goals import require_goal_env
 from hrl.policies.method import earnings
@@ -18,6 +19,7 @@ from hrl.policies.rewards import stops_at_termination, symlog
 from hrl.policies.sample import Sample
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay
+from hrl.replay.sampling import Sampler
 from hrl.replay.windows import Windows, n_step_return
 from hrl.tape import afresh
 
@@ -55,14 +57,14 @@ class Batches:
         cost_key = self.hierarchy.cost_key if self.hierarchy else None
         self._cost = None if cost_key is None else task.find(cost_key, "cost_key")[0]
         self.generator = Generator(replay.device)
+        self.samplers = [Sampler(replay, *each) for each in enumerate(controller.settings.levels)]
         for name in self.config.recomputing:
             self._check_goal_reward(name)
 
     def draw(self, level: int) -> Sample:
         """A relabelled sample of the level's batch size."""
-        controller = self.controller
-        size = controller.settings.levels[level].batch_size
-        sample = self.read(level, self.replay.decisions[level].sample(size, self.generator))
+        controller, draw = self.controller, self.samplers[level].draw(self.generator)
+        sample = self.read(level, draw.rows)._replace(draw=draw)
         if level == 0 and (context := controller.context) is not None:
             if rate := self.config.context_relabel_rate:
                 sample = random_contexts(sample, context, rate, self.generator)
@@ -70,7 +72,7 @@ class Batches:
                 window = self.config.context_hindsight_window
                 sample = later_targets(sample, context, rate, window, self.generator)
         if controller.method is not None:
-            sample = controller.method.relabel(sample, self.generator)
+            sample = controller.method.relabel(sample, self.generator)._replace(draw=draw)
         return sample
 
     def read(self, level: int, rows: Tensor) -> Sample:
@@ -107,9 +109,12 @@ class Batches:
             action=sample.action,
             reward=reward,
             discount=discount if stops is None else discount.masked_fill(stops, 0),
-            weight=None,
+            weight=sample.draw.weight if sample.draw else None,
             next_actor_input=after,
             next_critic_input=after,
+            trace=sequences.trace(sample, inputs.config.td_lambda),
+            first_states=sequences.first_states(sample, self.controller.levels[sample.level]),
+            followed_by=sequences.followed_by(sample) if inputs.config.is_on_policy else None,
         )
 
     def _intrinsic_rewards(self, sample: Sample) -> Earned:

@@ -13,6 +13,7 @@ from hrl.policies.level import Exploration
 # For each goal-setting level i: `age_i` [N], the steps since it decided, and `target_i` [N, G].
 # Under HAC also `tested_i` [N], and `attempts_i` [N], the decisions of the level below since then.
 # For a flat policy that holds its actions: `age_0`, and `action_0` [N, A].
+# Levels add what they carry from one decision to the next.
 State = dict[str, Tensor]
 
 
@@ -35,6 +36,7 @@ class Clocks:
         self._testing_rate = config.subgoal_testing_rate if config.subgoal_penalty else None
         # If periods may end early, the level above counts them, and not steps.
         self._attempts = config.per_lower_level("meta_period")[:-1] if config.early_return else ()
+        self.names = list(self.initial_state(0, torch.device("cpu")))  # of its part of the state
 
     def initial_state(self, count: int, device: torch.device) -> State:
         """All levels are due."""

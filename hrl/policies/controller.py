@@ -1,10 +1,12 @@
 """Acting: one batched function that collection, evaluation and `load_policy` all call."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from hrl.config.levels import Wiring
 from hrl.config.policy import PolicySettings
 from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
@@ -15,6 +17,7 @@ from hrl.policies.goals import Box, context_space, require_goal_env, subgoal_spa
 from hrl.policies.inputs import Inputs, Progress, Scaler
 from hrl.policies.level import Exploration, Level
 from hrl.policies.method import Method
+from hrl.policies.wiring import reward_weights, task_id_entries
 from hrl.replay.buffer import Column
 
 
@@ -76,6 +79,7 @@ class Controller(Acting):
             self.progress = Progress(Bounds.of(*hierarchy.fingerprint_range))
         fingerprint = self.progress if hierarchy and hierarchy.use_fingerprints else None
         central |= bool(hierarchy and hierarchy.centralized_value_functions)
+        self.task_id, weights = task_id_entries(task, settings), reward_weights(task, settings)
 
         self.levels: list[Level] = []
         self.learner_classes = []
@@ -83,14 +87,22 @@ class Controller(Acting):
             sets = goals if level < len(settings.levels) - 1 else None
             pursued, choices = goals if level else self.context, 0 if sets else task.choices
             marked = fingerprint if sets else None
-            seen = Inputs(task, config, self.scaler, self.context, pursued, choices, marked)
-            learner = learner_class(settings.algorithm, choices > 0, central)
+            seen = Inputs(
+                task, config, self.scaler, self.context, pursued, choices, marked, self.task_id
+            )
+            tasks, paid = len(self.task_id) or 1, None if level else weights
+            wiring = Wiring(seen.state_size, tasks, paid, settings.factories)
+            seen.config = config = replace(config, wiring=wiring)
+            learner = learner_class(config, choices > 0, central)
             actor = learner.actor_class(seen.size, (sets or self.actions).size, config)
             self.add_module(f"actor_{level}", actor)
-            self.levels.append(Level(actor, seen))
+            self.levels.append(Level(level, actor, seen))
             self.learner_classes.append(learner)
         self.actors = [level.actor for level in self.levels]
         self.inputs = [level.inputs for level in self.levels]
+        self._memories = [
+            name for level in self.levels for name in level.initial_state(0, self.device)
+        ]
 
         self.method: Method | None = None
         self.clocks = None
@@ -101,6 +113,8 @@ class Controller(Acting):
     def initial_state(self, count: int) -> State:
         device = self.device
         state = self.clocks.initial_state(count, device) if self.clocks else {}
+        for level in self.levels:
+            state |= level.initial_state(count, device)
         if self.holds_actions:
             state["age_0"] = torch.full((count,), self.periods[0], device=device)
             state["action_0"] = torch.zeros(count, self.actions.size, device=device)
@@ -109,16 +123,18 @@ class Controller(Acting):
     def restart(self, state: State, which: Tensor) -> State:
         initial = dict.fromkeys(roaming.KEYS, torch.nan) | self.initial_state(len(which))
         return {
-            name: torch.where(which.view(-1, *[1] * (value.ndim - 1)), initial[name], value)
+            name: torch.where(which.view(-1, *[1] * (value.ndim - 1)), initial.get(name, 0), value)
             for name, value in state.items()
         }
 
     @torch.no_grad()
     def columns(self) -> dict[str, Column]:
-        """What replay keeps of each step: whatever `forward` reports beside its action."""
+        """What replay keeps of each step: what `forward` reports, and any vector reward."""
         observation = torch.zeros(1, self.task.observation_size, device=self.device)
         _, extras, _ = self.forward(observation, self.initial_state(1))
-        return {name: Column(value.shape[1:], value.dtype) for name, value in extras.items()}
+        columns = {name: Column(value.shape[1:], value.dtype) for name, value in extras.items()}
+        size = self.task.reward_size
+        return columns | ({"reward": Column((size,))} if size > 1 else {})
 
     def context_of(self, observation: Tensor) -> Tensor | None:
         """The top level's target: the environment's `desired_goal`, if it has one."""
@@ -127,13 +143,28 @@ class Controller(Acting):
     def forward(
         self, observation: Tensor, state: State, exploration: Exploration | None = None
     ) -> tuple[Tensor, dict[str, Tensor], State]:
-        target = self.context_of(observation)
+        target, state = self.context_of(observation), dict(state)
+        remembered = {name: state[name] for name in self._memories}
         if self.holds_actions:
-            return self._hold(observation, target, state, exploration)
-        if not (self.clocks and self.method):
-            action = self.levels[0].explore(observation, target, exploration)
-            return self.actions.from_unit(action), {"action_0": action}, state
-        goals, extras, state, calm = self.method.goals, State(), dict(state), None
+            extras = self._hold(observation, target, state, exploration)
+        elif self.clocks:
+            extras = self._descend(observation, target, state, exploration)
+        else:
+            extras = {"action_0": self._act(0, observation, target, state, exploration)}
+        action = extras[f"action_{len(self.levels) - 1}"]
+        return self.actions.from_unit(action), extras | remembered, state
+
+    def _descend(
+        self,
+        observation: Tensor,
+        target: Tensor | None,
+        state: State,
+        exploration: Exploration | None,
+    ) -> dict[str, Tensor]:
+        """Each level that is due sets a goal, and the worker acts. This changes `state`."""
+        assert self.clocks
+        assert self.method
+        goals, extras, calm = self.method.goals, State(), None
         for level, due in enumerate(self.clocks.due(observation, state)):
             action = goals.action(observation, state[f"target_{level}"])
             if _any(due):
@@ -141,7 +172,7 @@ class Controller(Acting):
                     state |= self.roaming(observation, due, state, exploration.generator)
                     given, unset = observation[..., self._context_entries], state["aim"].isnan()
                     target, calm = torch.where(unset, given, state["aim"]), ~unset[:, 0]
-                proposal = self._act(level, observation, target, exploration, calm)
+                proposal = self._act(level, observation, target, state, exploration, calm, due)
                 chosen = self.method.choose_subgoal(level, observation, proposal)
                 action = torch.where(due.unsqueeze(-1), chosen, action)
                 named = goals.target(observation, chosen)
@@ -149,12 +180,13 @@ class Controller(Acting):
             extras[f"action_{level}"] = action
             target, calm = state[f"target_{level}"], self.clocks.tested(level, state)
         worker = len(self.levels) - 1
-        action = self._act(worker, observation, target, exploration, calm)
+        action = self._act(worker, observation, target, state, exploration, calm)
         extras[f"action_{worker}"] = action
-        extras |= {name: value for name, value in state.items() if name not in roaming.KEYS}
+        extras |= {name: state[name] for name in self.clocks.names}
         if fingerprint := self.inputs[0].fingerprint:
             extras["progress"] = fingerprint.share.repeat(len(action), 1)
-        return self.actions.from_unit(action), extras, self.clocks.after_a_step(state)
+        state |= self.clocks.after_a_step(state)
+        return extras
 
     def _hold(
         self,
@@ -162,14 +194,15 @@ class Controller(Acting):
         target: Tensor | None,
         state: State,
         exploration: Exploration | None,
-    ) -> tuple[Tensor, dict[str, Tensor], State]:
+    ) -> dict[str, Tensor]:
+        """The one level keeps its action until it is due. This changes `state`."""
         age, action = state["age_0"], state["action_0"]
         due = self.hold_is_over(observation, age, action)
         if _any(due):
-            chosen = self._act(0, observation, target, exploration)
+            chosen = self._act(0, observation, target, state, exploration, due=due)
             action, age = torch.where(due.unsqueeze(-1), chosen, action), age.masked_fill(due, 0)
-        extras = {"action_0": action, "age_0": age}
-        return self.actions.from_unit(action), extras, extras | {"age_0": age + 1}
+        state |= {"action_0": action, "age_0": age + 1}
+        return {"action_0": action, "age_0": age}
 
     def hold_is_over(self, observation: Tensor, age: Tensor, action: Tensor) -> Tensor:
         """[N] whether `action` has been held for long enough, or is no longer allowed."""
@@ -190,16 +223,24 @@ class Controller(Acting):
         level: int,
         observation: Tensor,
         target: Tensor | None,
+        state: State,
         exploration: Exploration | None,
         calm: Tensor | None = None,
+        due: Tensor | None = None,
     ) -> Tensor:
-        hierarchy = self.settings.hierarchy
+        """The level's action. What it carries on goes into `state`, where it is `due`."""
+        hierarchy, is_worker = self.settings.hierarchy, level == len(self.levels) - 1
         if exploration and exploration.training and hierarchy:
             if not self.is_training(level):
                 exploration = exploration._replace(uniform=True)
-            elif hierarchy.pretrain_path and level == len(self.levels) - 1:
+            elif hierarchy.pretrain_path and is_worker:
                 exploration = exploration._replace(uniform=False)
-        return self.levels[level].explore(observation, target, exploration, calm)
+        if exploration and exploration.random_rate and not is_worker:
+            exploration = exploration._replace(random_rate=0)
+        action, carried = self.levels[level].decide(observation, target, state, exploration, calm)
+        for name, value in carried.items():
+            state[name] = value if due is None else value.where(due[:, None], state.get(name, 0))
+        return action
 
 
 def _any(due: Tensor) -> bool:

@@ -119,7 +119,13 @@ def in_frame(offset: Tensor, heading: Tensor) -> Tensor:
 
 
 class Inputs:
-    """One level's view: parts of the observation, its goal in `goals`, the mask of `choices`."""
+    """One level's view: parts of the observation, its goal, the task's id, and the mask.
+
+    Args:
+        goals: the space of its goal.
+        choices: entries of the mask.
+        task_id: where the observation has a one-hot id, if it does.
+    """
 
     def __init__(
         self,
@@ -130,6 +136,7 @@ class Inputs:
         goals: GoalSpace | None,
         choices: int = 0,
         fingerprint: Progress | None = None,
+        task_id: range = range(0),
     ) -> None:
         if config.goal_encoding != "plain" and goals is None:
             raise UserError(
@@ -137,9 +144,10 @@ class Inputs:
                 "use plain there, or an observation with achieved_goal and desired_goal"
             )
         self.config, self._goals, self.choices = config, goals, choices
-        self.fingerprint = fingerprint
+        self.fingerprint, self._task_id = fingerprint, task_id
         self._views = [
-            _view(name, task, scaler, context, config.network) for name in config.state_parts
+            _view(name, task, scaler, context, config.network, task_id)
+            for name in config.state_parts
         ]
         if config.network.convolves and config.state_parts[0] not in _WHOLE:
             raise UserError(
@@ -159,6 +167,11 @@ class Inputs:
                 )
         target = None if goals is None else torch.zeros(goals.size)
         self.size = len(self(torch.zeros(task.observation_size), target))
+        self.state_size = len(self.state(torch.zeros(task.observation_size)))
+
+    def state(self, observation: Tensor) -> Tensor:
+        """The first inputs, which depend on no goal."""
+        return torch.cat([view(observation) for view in self._views], -1)
 
     def __call__(
         self, observation: Tensor, target: Tensor | None, progress: Tensor | None = None
@@ -174,6 +187,8 @@ class Inputs:
             parts.append(self.fingerprint(share).expand(*observation.shape[:-1], -1))
         if self._goals is not None and target is not None:
             parts += self._encode(self._goals, observation, target)
+        if self._task_id:
+            parts.append(observation[..., self._task_id.start : self._task_id.stop])
         if self.choices:
             parts.append(observation[..., -self.choices :])
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
@@ -193,7 +208,12 @@ class Inputs:
 
 
 def _view(
-    name: str, task: Task, scaler: Scaler, context: GoalSpace | None, network: NetworkConfig
+    name: str,
+    task: Task,
+    scaler: Scaler,
+    context: GoalSpace | None,
+    network: NetworkConfig,
+    task_id: range,
 ) -> Callable[[Tensor], Tensor]:
     """What one item of `state_inputs` takes from observations."""
     if name in ("position", "without_position"):
@@ -204,15 +224,15 @@ def _view(
         return partial(scaler.forward, entries=task.find(name, "state_inputs")[0])
     pieces = [
         partial(scaler.forward, entries=entries, hide_position=name == "without_position")
-        for entries in _kept(task.state_size, network)
+        for entries in _kept(task.state_size, network, task_id)
     ]
     if len(pieces) == 1:
         return pieces[0]
     return lambda observation: torch.cat([piece(observation) for piece in pieces], -1)
 
 
-def _kept(size: int, network: NetworkConfig) -> list[slice]:
-    """The runs of a state's entries that the networks see."""
+def _kept(size: int, network: NetworkConfig, task_id: range) -> list[slice]:
+    """The runs of a state's entries that the networks see scaled."""
     image, dropped = network.image_size, sorted(set(network.ignore_flat_channels))
     if image > size:
         raise UserError(
@@ -223,6 +243,7 @@ def _kept(size: int, network: NetworkConfig) -> list[slice]:
         raise UserError(
             f"ignore_flat_channels names entry {dropped[-1]}; use entries below {size - image}"
         )
-    starts = [0 if network.convolves else image, *(image + entry + 1 for entry in dropped)]
-    stops = [*(image + entry for entry in dropped), size]
-    return [slice(start or None, stop) for start, stop in zip(starts, stops, strict=True)]
+    hidden = sorted({*(image + entry for entry in dropped), *task_id})
+    starts = [0 if network.convolves else image, *(entry + 1 for entry in hidden)]
+    runs = zip(starts, [*hidden, size], strict=True)
+    return [slice(start or None, stop) for start, stop in runs if start < stop] or [slice(0)]

@@ -35,19 +35,20 @@ def learn_jointly(
         above = [windows.at_start(f"target_{upper}") for upper in range(level)]
         lower = range(level + 1, len(controller.levels))
         stored = [windows.at_start(f"action_{each}") for each in lower]
-        now = [batch.actor_input, *_given(controller, before, above)]
+        now = [batch.critic_input, *_given(controller, before, above)]
         then = [batch.next_actor_input, *_given(controller, after[:, -1], above)]
     in_turn = partial(_in_turn, controller, level)
 
     def next_input(action: Tensor) -> Tensor:
-        return torch.cat([*then, *in_turn(after[:, -1], action, _target_action)], -1)
+        act = partial(_target_action, windows.last_rows[:, -1])
+        return torch.cat([*then, *in_turn(after[:, -1], action, act)], -1)
 
-    def value(action: Tensor) -> Tensor:
-        inputs = torch.cat([*now, *in_turn(before, action, _fresh_action)], -1)
-        return learner.value(inputs, action)
+    def value_input(action: Tensor) -> Tensor:
+        act = partial(_fresh_action, windows.first_rows[:, 0])
+        return torch.cat([*now, *in_turn(before, action, act)], -1)
 
     joint = batch._replace(critic_input=torch.cat([*now, *stored], -1))
-    return learner.update(joint, extra_loss, value, next_input)
+    return learner.update(joint, extra_loss, value_input, next_input)
 
 
 def _given(controller: Controller, observation: Tensor, above: list[Tensor]) -> list[Tensor]:
@@ -77,9 +78,9 @@ def _in_turn(
     return actions[1:]
 
 
-def _target_action(level: Level, inputs: Tensor) -> Tensor:
-    return level.learner.next_action(inputs)[0]
+def _target_action(rows: Tensor, level: Level, inputs: Tensor) -> Tensor:
+    return level.learner.next_action(level.recalling(inputs, rows, after=True))[0]
 
 
-def _fresh_action(level: Level, inputs: Tensor) -> Tensor:
-    return level.learner.fresh_action(inputs)
+def _fresh_action(rows: Tensor, level: Level, inputs: Tensor) -> Tensor:
+    return level.learner.fresh_action(level.recalling(inputs, rows))

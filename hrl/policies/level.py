@@ -8,7 +8,11 @@ from torch import Generator, Tensor
 
 from hrl.learners.actors import Actor
 from hrl.learners.base import Learner, OfAction
+from hrl.learners.lstm import behind
 from hrl.policies.inputs import Inputs
+from hrl.policies.memories import Memories
+
+Carried = dict[str, Tensor]  # `memory_i` [N, S] of an LSTM; `drift_i` [N, A] once there is noise
 
 
 class Exploration(NamedTuple):
@@ -17,46 +21,83 @@ class Exploration(NamedTuple):
     generator: Generator
     uniform: bool = False  # ignore the actors, as in warm-up
     training: bool = False  # so the environment's target may be set aside, and subgoals tested
+    noisy: bool = True  # with the levels' own noise
+    random_rate: float = 0.0  # share of the last level's actions that are uniform, beyond that
 
 
 class Level:
     """Actions are in [-1, 1], and the first axis of every tensor is a batch.
 
-    A policy that trains the level gives it `learner` and `critic_at`.
+    A policy that trains the level gives it `learner` and `critic_at`, and `memories` if it has any.
     """
 
     learner: Learner
-    critic_at: Callable[[Tensor, Tensor], OfAction]  # of replay's rows, and the actor's inputs
+    critic_at: Callable[[Tensor, Tensor], OfAction]  # of replay's rows, and the level's inputs
+    memories: Memories | None = None
 
-    def __init__(self, actor: Actor, inputs: Inputs) -> None:
-        self.actor, self.inputs = actor, inputs
+    def __init__(self, number: int, actor: Actor, inputs: Inputs) -> None:
+        self.actor, self.inputs, self._lstm = actor, inputs, actor.network.lstm
+        self._memory, self._drift = f"memory_{number}", f"drift_{number}"
+
+    def initial_state(self, count: int, device: torch.device) -> Carried:
+        """What it carries into the first step of `count` episodes."""
+        if self._lstm is None:
+            return {}
+        return {self._memory: torch.zeros(count, self._lstm.state_size, device=device)}
+
+    def recalling(self, inputs: Tensor, rows: Tensor | None, after: bool = False) -> Tensor:
+        """The actor's input, with its memory at or `after` these rows of replay, or with none."""
+        if rows is None or self.memories is None:
+            return behind(self.initial_state(len(inputs), inputs.device).get(self._memory), inputs)
+        return behind(
+            (self.memories.actor_after if after else self.memories.actor_at)(rows), inputs
+        )
+
+    def recalling_for_critics(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The same for the critics."""
+        return behind(self.memories.critics_at(rows) if self.memories else None, inputs)
 
     def act(self, observation: Tensor, target: Tensor | None) -> Tensor:
-        """The action without noise."""
-        return self.actor(self.inputs(observation, target))
+        """The action without noise or memory."""
+        return self.actor(self.recalling(self.inputs(observation, target), None))
 
-    def log_likelihood(self, observation: Tensor, target: Tensor, action: Tensor) -> Tensor:
-        """[B] how well pursuing `target` would explain `action`."""
-        return self.actor.log_likelihood(self.inputs(observation, target), action)
+    def log_likelihood(
+        self, observation: Tensor, target: Tensor, action: Tensor, rows: Tensor | None = None
+    ) -> Tensor:
+        """[B] how well pursuing `target` would explain `action`, at these `rows` of replay."""
+        inputs = self.recalling(self.inputs(observation, target), rows)
+        return self.actor.log_likelihood(inputs, action)
 
-    def explore(
+    def decide(
         self,
         observation: Tensor,
         target: Tensor | None,
+        state: Carried,
         exploration: Exploration | None,
         calm: Tensor | None = None,
-    ) -> Tensor:
-        """The action under `exploration`, but without noise where `calm` [B]."""
-        actor, inputs = self.actor, self.inputs(observation, target)
+    ) -> tuple[Tensor, Carried]:
+        """The action, without noise where `calm` [B]; and what it changes in the `state`."""
+        actor, inputs = (
+            self.actor,
+            behind(state.get(self._memory), self.inputs(observation, target)),
+        )
+        carried = {self._memory: self._lstm.advance(inputs)} if self._lstm else {}
         if exploration is None:
-            return actor(inputs)
+            return actor(inputs), carried
         generator, rate = exploration.generator, self.inputs.config.random_action_rate
         if exploration.uniform:
-            return actor.uniform(inputs, generator)
-        noisy = actor.or_uniform(actor.explore(inputs, generator), rate, inputs, generator)
-        return noisy if calm is None else torch.where(calm.unsqueeze(-1), actor(inputs), noisy)
+            return actor.uniform(inputs, generator), carried
+        if exploration.noisy:
+            action, drift = actor.explore_on(inputs, generator, state.get(self._drift))
+            carried |= {} if drift is None else {self._drift: drift}
+            action = actor.or_uniform(action, rate, inputs, generator)
+            if calm is not None:
+                action = torch.where(calm.unsqueeze(-1), actor(inputs), action)
+        else:
+            action = actor(inputs)
+        return actor.or_uniform(action, exploration.random_rate, inputs, generator), carried
 
     def value_at(self, rows: Tensor, observation: Tensor, target: Tensor) -> Tensor:
         """[B] the critics' value of its own action, at these rows of replay."""
         inputs = self.inputs(observation, target)
-        return self.learner.own_value(inputs, self.critic_at(rows, inputs))
+        return self.learner.own_value(self.recalling(inputs, rows), self.critic_at(rows, inputs))

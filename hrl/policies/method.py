@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 
 from hrl.config.policy import HierarchyConfig
 from hrl.errors import UserError
+from hrl.learners.draws import seeded_globals
 from hrl.learners.optimiser import Optimiser
 from hrl.policies import cooperation, relabelling, rewards
 from hrl.policies.goals import GoalSpace
@@ -135,14 +136,8 @@ def make_optimisers(method: Method) -> None:
 
 
 def draw_weights(method: Method, seed: int, device: torch.device) -> None:
-    """Reset torch's own layers, which draw from the global generators, and leave those as found."""
-    gpus = [device.index or 0] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.no_grad():
-        for generator in (
-            torch.default_generator,
-            *(torch.cuda.default_generators[i] for i in gpus),
-        ):
-            generator.manual_seed(seed)
+    """Reset torch's own layers."""
+    with seeded_globals(seed, device), torch.no_grad():
         for module in method.modules():
             if reset := getattr(module, "reset_parameters", None):
                 reset()

@@ -24,7 +24,7 @@ def achieved_action(sample: Sample, goals: GoalSpace) -> Tensor:
 def off_policy_correction(
     sample: Sample,
     goals: GoalSpace,
-    log_likelihood: Callable[[Tensor, Tensor, Tensor], Tensor],
+    log_likelihood: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
     generator: Generator,
     most: int | None = None,
 ) -> Sample:
@@ -34,7 +34,7 @@ def off_policy_correction(
     (Nachum et al. 2018, section 3.3).
 
     Args:
-        log_likelihood: of the current lower actor, given observations, targets and its actions.
+        log_likelihood: of the current lower actor, given observations, targets, actions and rows.
         most: of its decisions to score; None for all.
     """
     windows, below = sample.windows, sample.level + 1
@@ -48,7 +48,7 @@ def off_policy_correction(
     observation = windows.replay.get("observation", rows.flatten())
     action = windows.replay.get(f"action_{below}", rows.flatten())
     scores = [  # one candidate at a time stays in the cache
-        log_likelihood(observation, target.flatten(0, 1), action).view_as(rows)
+        log_likelihood(observation, target.flatten(0, 1), action, rows.flatten()).view_as(rows)
         for target in targets.unsqueeze(2).expand(-1, -1, rows.shape[1], -1)
     ]
     best = torch.where(real, torch.stack(scores), 0).sum(-1).argmax(0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hrl.replay.sampling import Draw
 from hrl.replay.windows import Windows
 
 
@@ -18,6 +19,7 @@ class Sample(NamedTuple):
     next_target: Tensor | None  # [B, G] the same after the window, unless the context changed
     new_context: Tensor | None = None  # [B] where the stored rewards are for another context
     penalised: Tensor | None = None  # [B] where a tested subgoal was missed
+    draw: Draw | None = None  # how they were chosen
 
     @property
     def observation(self) -> Tensor:

@@ -13,6 +13,7 @@ from hrl.config.training import LoopConfig
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
 from hrl.learners.base import under
+from hrl.learners.own import LAZY
 from hrl.policies.batches import ComputeReward
 from hrl.policies.controller import Acting
 from hrl.policies.method import Method, changes_acting
@@ -23,12 +24,13 @@ from hrl.storage.snapshots import Snapshot
 _MEANINGS = (
     *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
     *("heading_key", "action_repeat", "act_fun", "ignore_flat_channels"),
+    *("output_activation", "std_form", "optimiser_factory"),
     *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
 )
 
 
 class Trainable(ABC):
-    """One agent's policy, or a team's. The `td3` and `sac` modules bind the class attributes."""
+    """One agent's policy, or a team's. Each algorithm's module binds the class attributes."""
 
     algorithm: ClassVar[str]
     hierarchical: ClassVar[bool]
@@ -134,5 +136,5 @@ def _essentials(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         "algorithm": checkpoint.description["algorithm"],
         **{name: settings[name] for name in _MEANINGS if name in settings},
-        **{name: list(tensor.shape) for name, tensor in named},
+        **{name: list(tensor.shape) for name, tensor in named if f".{LAZY}." not in name},
     }

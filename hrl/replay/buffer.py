@@ -31,7 +31,7 @@ class Step(NamedTuple):
     """One step of all N streams."""
 
     observation: np.ndarray  # [N, O]
-    reward: np.ndarray  # [N]
+    reward: np.ndarray  # [N], or [N, k] if it is a vector
     next_observation: np.ndarray  # [N, O] the true successor, never the result of a reset
     terminated: np.ndarray  # [N] nothing follows, so nothing is bootstrapped
     ended: np.ndarray  # [N] terminated, or cut short as by a time limit

@@ -15,7 +15,7 @@ NOT_OPEN = -1
 
 
 class Decisions:
-    """An index over the replay ring. Only closed decisions are sampled, all equally often.
+    """An index over the replay ring. Only closed decisions are sampled.
 
     A decision closes when the level next decides, or when the episode ends.
 
@@ -33,6 +33,7 @@ class Decisions:
     ) -> None:
         self.period = period
         self.closed = 0  # decisions so far; they are numbered in the order in which they closed
+        self.forgotten = 0  # those before this number are sampled no more
         # Steps of the closed decision that began at each row, and 0 at every other row.
         self.duration = torch.zeros(length * streams, dtype=torch.int64, device=device)
         self._first_rows = torch.zeros_like(self.duration)  # a ring, by decision number
@@ -62,6 +63,7 @@ class Decisions:
         """What `resume` needs, given that only the first `rows` have been written."""
         return {
             "closed": self.closed,
+            "forgotten": self.forgotten,
             "duration": self.duration[:rows],
             "first_rows": self._first_rows[:rows],
             "closed_before": np.array(self._closed_before),
@@ -70,7 +72,7 @@ class Decisions:
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         """Take over a `snapshot`, whose arrays have become tensors."""
-        self.closed = snapshot["closed"]
+        self.closed, self.forgotten = snapshot["closed"], snapshot.get("forgotten", 0)
         fill_start(self.duration, snapshot["duration"])
         fill_start(self._first_rows, snapshot["first_rows"])
         self._closed_before = deque(snapshot["closed_before"].tolist(), self._closed_before.maxlen)
@@ -90,19 +92,29 @@ class Decisions:
         first_rows[np.arange(self.closed, self.closed + len(rows)) % self._size] = rows
         self.closed += len(rows)
 
+    @property
+    def held(self) -> range:
+        """The numbers of the decisions that can be sampled."""
+        return range(max(self._closed_before[0], self.forgotten), self.closed)
+
+    @property
+    def followed(self) -> int:
+        """The decisions before this number closed before the latest step."""
+        return self._closed_before[-1]
+
     def __len__(self) -> int:
-        return self.closed - self._closed_before[0]
+        return len(self.held)
 
     def sample(self, count: int, generator: Generator) -> Tensor:
         """The first rows of `count` decisions, drawn uniformly with replacement."""
         draw = partial(torch.randint, size=(count,), generator=generator, device=generator.device)
-        return self._rows_of(afresh(lambda: draw(self._closed_before[0], self.closed)))
+        return self.rows_of(afresh(lambda: draw(self.held.start, self.closed)))
 
-    def since(self, number: int) -> Tensor:
-        """The first rows of the decisions from `number` on, as far as they are still held."""
-        first = max(number, self._closed_before[0])
-        numbers = torch.arange(first, self.closed, device=self.duration.device)
-        return self._rows_of(numbers)
+    def since(self, number: int, end: int | None = None) -> Tensor:
+        """The first rows of the decisions from `number` on, as far as the ring still has them."""
+        first, end = max(number, self._closed_before[0]), self.closed if end is None else end
+        return self.rows_of(torch.arange(first, end, device=self.duration.device))
 
-    def _rows_of(self, numbers: Tensor) -> Tensor:
+    def rows_of(self, numbers: Tensor) -> Tensor:
+        """The first rows of those decisions."""
         return self._first_rows.take(numbers % self._size)

@@ -103,10 +103,10 @@ class Windows:
 
     @property
     def rewards(self) -> Tensor:
-        """[B, n] the sum of the stored rewards over each decision."""
-        if self.period == 1:
-            return self.replay.get("reward", self.first_rows)
-        return self.total(self.replay.get("reward", self.steps[0]))
+        """[B, n] the sum of the stored rewards over each decision; [k, B, n] of vectors."""
+        rows = self.first_rows.unsqueeze(-1) if self.period == 1 else self.steps[0]
+        rewards = self.replay.get("reward", rows)
+        return self.total(rewards.movedim(-1, 0) if rewards.ndim > rows.ndim else rewards)
 
     @cached_property
     def path(self) -> tuple[Tensor, Tensor]:
@@ -129,6 +129,6 @@ def n_step_return(rewards: Tensor, valid: Tensor | None, gamma: float) -> tuple[
         valid: [B, n] False for padding; None if n is 1.
     """
     if valid is None:
-        return rewards.squeeze(1), rewards.new_full(rewards.shape[:1], gamma)
-    weights = valid * gamma ** torch.arange(rewards.shape[1], device=rewards.device)
-    return (weights * rewards).sum(1), gamma ** valid.sum(1)
+        return rewards.squeeze(-1), rewards.new_full(rewards.shape[-2:-1], gamma)
+    weights = valid * gamma ** torch.arange(rewards.shape[-1], device=rewards.device)
+    return (weights * rewards).sum(-1), gamma ** valid.sum(1)

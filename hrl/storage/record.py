@@ -60,7 +60,7 @@ class Record(NamedTuple):
                 raise TypeError(f"{key} is not {'text' if kind is str else 'an object'}")
         algorithm, name = data["algorithm"], data["policy_name"]
         if algorithm not in LEVEL_CONFIGS:
-            raise UserError(f"algorithm is {algorithm!r}; use {' or '.join(LEVEL_CONFIGS)}")
+            raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(LEVEL_CONFIGS)}")
         settings: dict[str, Any] = {"evaluate": CommandConfig(evaluate=data["evaluate"]).evaluate}
         for section, config in (("run", RunConfig), ("loop", LoopConfig)):
             refuse_unknown(data[section], f"the section {section}", config)

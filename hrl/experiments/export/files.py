@@ -23,14 +23,20 @@ from hrl.storage.files import path_component
 OPSET = 18
 
 
-def export(run: Path, ckpt_num: int | None, out: Path, method: str | None = None) -> None:
+def export(
+    run: Path,
+    ckpt_num: int | None,
+    out: Path,
+    method: str | None = None,
+    factory: str | None = None,
+) -> None:
     """Write `out`, or one file like it for each agent that acts in its own way."""
     if not all(map(find_spec, ("onnx", "onnxscript"))):
         raise UserError('export needs ONNX; run pip install ".[export]" in the folder of hrl')
     outputs.check_ending("--out", out, [".onnx"])
     outputs.check_writable(out)
     checkpoint = numbered_checkpoint(run, ckpt_num)
-    graphs = _graphs(*load_controller(checkpoint, method))
+    graphs = _graphs(*load_controller(checkpoint, method, factory))
     paths = [out if a is None else out.with_stem(f"{out.stem}_{path_component(a)}") for a in graphs]
     if len({path.name.lower() for path in paths}) < len(paths):  # names that differ too little
         paths = [path.with_stem(f"{path.stem}_{slot}") for slot, path in enumerate(paths)]

@@ -40,7 +40,9 @@ def report(scoring: Scoring, csv: Path | None, pictures: Pictures) -> None:
         for row in rows:
             say(f"{series}, episode {row['episode']}: return {row['return']:.6g}")
         everything += rows
-        summaries.append(_summary(rows))
+        tasks = dict.fromkeys(row["task"] for row in rows if "task" in row)
+        summaries += [_summary([row for row in rows if row["task"] == t], t) for t in tasks]
+        summaries.append(_summary(rows, "all tasks" if tasks else None))
     for line in ["", *tables.markdown(_filled(summaries)).splitlines()]:
         say(line)
     if csv:
@@ -49,12 +51,13 @@ def report(scoring: Scoring, csv: Path | None, pictures: Pictures) -> None:
         say(f"Wrote {path}")
 
 
-def _summary(rows: Sequence[Row]) -> Row:
+def _summary(rows: Sequence[Row], task: str | None) -> Row:
     def mean(column: str) -> float:
         return fmean(row[column] for row in rows if column in row)
 
     first, returns = rows[0], [row["return"] for row in rows]
     summary = {name: first[name] for name in ("controller", "options") if first[name]}
+    summary |= {} if task is None else {"task": task}
     summary |= {"episodes": len(rows), "return": fmean(returns), "std": pstdev(returns)}
     if any(f"info_at_done/{name}" in row for name in ("is_success", "success") for row in rows):
         summary |= {"success": mean("success"), "at any step": mean("any_step_success")}

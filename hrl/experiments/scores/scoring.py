@@ -58,11 +58,13 @@ class Scoring:
     horizon: int | None = None
     seed: int | None = None
     method: str | None = None
+    factory: str | None = None
+    eval_random_rate: float | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.num_rollouts <= MAX_EPISODES:
             raise UserError(f"num_rollouts is {self.num_rollouts}; use 1 to {MAX_EPISODES:,}")
-        LoopConfig(horizon=self.horizon)
+        LoopConfig(horizon=self.horizon, eval_random_rate=self.eval_random_rate or 0)
         if self.seed is not None:
             RunConfig(seed=self.seed)
 
@@ -90,9 +92,11 @@ class Scoring:
     ) -> Iterator[tuple[Series, list[Row]]]:
         """Play each series in turn. All are built first, so that a mistake shows at once."""
         seed = derive_seed(stage.seed, "scoring")
-        roster, policy = load_controller(checkpoint, self.method) if checkpoint else (None, None)
+        roster = policy = None
+        if checkpoint:
+            roster, policy = load_controller(checkpoint, self.method, self.factory)
         names = [POLICY] * bool(checkpoint) + list(dict.fromkeys(map(str.lower, self.controller)))
-        copies = 1 if watch else self.num_rollouts  # a watcher follows one
+        copies = None if watch else self.num_rollouts  # a watcher follows one
         with ExitStack() as stack:
             stack.enter_context(hardware.threads(LoopConfig.threads))
             built: list[tuple[Series, Acting, Environments, Watcher | None]] = []
@@ -110,10 +114,9 @@ class Scoring:
                     built.append((series, actor, envs, watcher))
             for series, actor, envs, watcher in built:
                 seed_globals(seed)
-                played = play(
-                    actor, envs, self.num_rollouts, seed, deterministic=True, watcher=watcher
-                )
-                yield series, [_row(series, seed, *each) for each in enumerate(played)]
+                rate = self.eval_random_rate or 0
+                played = play(actor, envs, self.num_rollouts, seed, True, watcher, rate)
+                yield series, [_row(series, envs, seed, *each) for each in enumerate(played)]
 
 
 def score(target: str | PathLike[str], *controllers: str, **settings: Any) -> list[Row]:
@@ -133,13 +136,14 @@ def _driven_by(controller: str, env_name: str) -> Options:
     return {"controller": controller}
 
 
-def _row(series: Series, seed: int, number: int, episode: Episode) -> Row:
+def _row(series: Series, envs: Environments, seed: int, number: int, episode: Episode) -> Row:
     return {
         "controller": series.controller,
         "env_index": series.env_index,
         "options": label_of(series.options),
+        **({"task": envs.tasks.names[number % envs.tasks.count]} if envs.tasks else {}),
         "episode": number,
-        "seed": episode_seed(seed, number),
+        "seed": episode_seed(seed, number, envs),
         "steps": episode.steps,
         "return": episode.total_reward,
         "success": episode.success,

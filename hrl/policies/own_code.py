@@ -1,25 +1,43 @@
-"""Finding the user's own method, and its settings."""
+"""Finding the user's own method and its settings, and the user's factories."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from hrl.config.networks import Factories
 from hrl.config.options import options
-from hrl.config.policy import PolicySettings, name_of_class
+from hrl.config.policy import PolicySettings, name_of_code
 from hrl.envs.registry import imported
 from hrl.errors import UserError, did_you_mean
 from hrl.policies.method import Method
 
 
+def _found(setting: str, given: Any, example: str) -> Any:
+    """What is `given` as itself, or as `module:name`. This imports the module."""
+    if not isinstance(given, str):
+        return given
+    module, _, name = given.partition(":")
+    if not (module and name):
+        raise UserError(f"{setting} is {given!r}; use my_module:{example}")
+    return getattr(imported(module), name, None)
+
+
+def with_factories(settings: PolicySettings, given: Mapping[str, Any]) -> PolicySettings:
+    """`settings` with the factories among `given`."""
+    found = {}
+    for name in Factories._fields:
+        if given.get(name) is not None:
+            found[name] = _found(name, given[name], "my_function")
+            if not callable(found[name]):
+                raise UserError(f"{name} {given[name]} is not callable; name a function or a class")
+    return replace(settings, factories=Factories(**found))
+
+
 def method_named(method: Any) -> type[Method]:
-    """The class that is given as itself, or as `module:Class`. This imports the module."""
-    found = method
-    if isinstance(method, str):
-        module, _, name = method.partition(":")
-        if not (module and name):
-            raise UserError(f"method is {method!r}; use my_module:MyMethod")
-        found = getattr(imported(module), name, None)
+    """The class that is given as itself, or as `module:Class`."""
+    found = _found("method", method, "MyMethod")
     if not (isinstance(found, type) and issubclass(found, Method)):
-        raise UserError(f"method {name_of_class(method)} is no subclass of hrl.Method; name one")
+        raise UserError(f"method {name_of_code(method)} is no subclass of hrl.Method; name one")
     return found
 
 

@@ -1,0 +1,85 @@
+"""Which of a level's decisions an update trains on, and how much each counts."""
+
+from typing import Any, NamedTuple
+
+from torch import Generator, Tensor
+
+from hrl.config.levels import LevelConfig
+from hrl.replay.buffer import Replay
+from hrl.replay.priorities import Priorities
+from hrl.replay.windows import Windows
+
+
+class Draw(NamedTuple):
+    """W windows of L consecutive decisions, laid end to end. Under plain replay L is 1."""
+
+    rows: Tensor  # [W L] at which they began
+    weight: Tensor | None = None  # [W L] on their losses; 0 for padding
+    valid: Tensor | None = None  # [W, L] False for padding; None if L is 1
+    numbers: Tensor | None = None  # [W] under which their priorities are kept
+
+
+class Sampler:
+    """Samples one level of `replay` as its `config` says."""
+
+    def __init__(self, replay: Replay, level: int, config: LevelConfig) -> None:
+        self._replay, self._level, self._config = replay, level, config
+        self._decisions = decisions = replay.decisions[level]
+        self.takes_all = config.whole_buffer or config.is_on_policy  # so batches vary in size
+        self._priorities = None
+        if config.prioritized_replay:
+            self._priorities = Priorities(decisions, config.priority_exponent)
+
+    @property
+    def _usable(self) -> range:
+        """On policy, a decision waits for the step that follows it."""
+        held = self._decisions.held
+        return range(held.start, self._decisions.followed) if self._config.is_on_policy else held
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a batch of decisions has come since it last forgot, and replay holds some."""
+        usable = self._usable
+        return bool(usable) and usable.stop - self._decisions.forgotten >= self._config.batch_size
+
+    def draw(self, generator: Generator) -> Draw:
+        """The decisions for one update."""
+        config, decisions, weight, numbers = self._config, self._decisions, None, None
+        if self.takes_all:
+            rows = decisions.since(self._usable.start, self._usable.stop)
+        elif self._priorities:
+            numbers, favour = self._priorities.sample(config.batch_size, generator)
+            rows, weight = decisions.rows_of(numbers), favour**-config.importance_exponent
+            weight = weight / weight.amax() if config.normalize_importance else weight
+        else:
+            rows = decisions.sample(config.batch_size, generator)
+        if config.window == 1:
+            return Draw(rows, weight, None, numbers)
+        windows = Windows(self._replay, self._level, rows, config.window)
+        assert windows.valid is not None
+        counts = windows.valid / windows.valid.float().mean()  # a mean over the real steps
+        weight = counts if weight is None else counts * weight.unsqueeze(1)
+        return Draw(windows.first_rows.flatten(), weight.flatten(), windows.valid, numbers)
+
+    def learned(self, draw: Draw, squared_errors: Tensor | None) -> None:
+        """Note an update on `draw`, and its [W L] errors if priorities need them."""
+        if self._priorities and draw.numbers is not None and squared_errors is not None:
+            if draw.valid is not None:
+                total = (squared_errors.view_as(draw.valid) * draw.valid).sum(1)
+                squared_errors = total / draw.valid.sum(1)
+            self._priorities.set(draw.numbers, squared_errors.sqrt())
+        if self._config.is_on_policy:
+            self.forget()
+
+    def forget(self) -> None:
+        """Sample only the decisions that come from now on."""
+        self._decisions.forgotten = self._usable.stop
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """What `resume` needs."""
+        return self._priorities.snapshot() if self._priorities else None
+
+    def resume(self, snapshot: dict[str, Any] | None) -> None:
+        """Take over a `snapshot`."""
+        if self._priorities and snapshot:
+            self._priorities.resume(snapshot)
