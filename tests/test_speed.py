@@ -7,7 +7,7 @@ import pytest
 import torch
 from toys import FLAT, HIERARCHY, SMALL, Slider, same, tensors
 
-from hrl import OffPolicyRLAlgorithm, tape
+from hrl import OffPolicyRLAlgorithm, ddpg, sarsa, tape
 from hrl.algorithms import overlap
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 from hrl.tape import Tape, afresh
@@ -50,6 +50,7 @@ HAC = {
     **{"hindsight": True, "subgoal_penalty": 3, "early_return": True, "final_reward": True},
     **{"intrinsic_reward_type": "sparse", "context_hindsight_rate": 0.5, "num_levels": 3},
 }
+MEMORY = {"lstm_size": 3, "sequence_length": 3, "td_lambda": 0.9, "prioritized_replay": True}
 LEARNERS = {
     "flat": (FLAT["TD3"], Slider, {"use_huber": True, "l2_penalty": 0.1}),
     "discrete": (FLAT["SAC"], "CartPole-v1", {}),
@@ -59,6 +60,10 @@ LEARNERS = {
     "cher": (HIERARCHY["SAC"], Slider, {"connected_gradients": True, "cg_delta": 0}),
     "joint": (HIERARCHY["TD3"], Slider, {"centralized_value_functions": True, "hindsight": True}),
     "networks": (FLAT["SAC"], Slider, {"batch_norm": True, "dropout": True, "act_fun": "elu"}),
+    "memory": (HIERARCHY["SAC"], Slider, MEMORY | {"off_policy_corrections": True}),
+    "tasks": (FLAT["SAC"], "FlipMatch", {"prioritized_replay": True, "std_form": "softplus"}),
+    "vector": (ddpg.FeedForwardPolicy, "TugMatch", MEMORY | {"reward_weights": [1, -2]}),
+    "sarsa": (sarsa.FeedForwardPolicy, "Match", {"clear_buffer": True, "batch_size": 1}),
     "maddpg": (MultiFeedForwardPolicy, "pettingzoo:mpe2.simple_spread_v4", {"maddpg": True}),
 }
 

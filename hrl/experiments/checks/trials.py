@@ -71,7 +71,7 @@ def _play(
         trial.actions.append(act(step))
         outcome = envs.step(trial.actions[-1].copy())
         note(outcome.observation, present, outcome.reward, outcome.terminated, outcome.ended)
-        trial.rewards.update(outcome.reward[present].tolist())
+        trial.rewards.update(outcome.reward[present].ravel().tolist())
         if step < _KEPT_STEPS:
             trial.first_steps.append(outcome)
         if outcome.episodes:
