@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+OLDER := .venv/meta-world
 
 # Setup compiles no bytecode, so Python must be free to keep that of the modules that get used.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 train: $(READY)  ## the main job; add flags with ARGS="--seed 2"
 	$(BIN)/python run/run_hrl.py AntMaze --alg SAC $(ARGS)
 
-test: lint
+test: lint $(OLDER)
 	$(BIN)/pytest -q -n 2 --dist worksteal
+	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/pytest -q -n 2 tests/test_meta_world.py tests/test_envs.py
 
 test-slow: $(READY)  ## the longer learning tests
 	$(BIN)/pytest -q -n 2 -m slow
@@ -33,4 +35,9 @@ $(READY): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt torch
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[traffic,ray,export,dev]"
+	touch $@
+
+# Meta-World and the MuJoCo that it pins, which a second round of tests puts first on the path.
+$(OLDER): $(READY)
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --upgrade --target $@ metaworld==3.1.2 mujoco==3.3.0
 	touch $@

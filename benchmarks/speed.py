@@ -38,12 +38,11 @@ def ant(**hierarchy: Any) -> Entry:
     return Entry("hrl", {"env": "AntMaze", "warm_up": 2000, **hierarchy})
 
 
-def filled(steps: int) -> Entry:
+def filled(steps: int, rollout: int = 10, **settings: Any) -> Entry:
     """The NumPy ring fills a buffer in seconds."""
-    loop = {"num_envs": 100, "nb_rollout_steps": 10}
-    return Entry(
-        "hrl", {"env": "ring-v0-fast", "loop": loop, "warm_up": steps, "buffer_size": steps}
-    )
+    loop = {"num_envs": 100, "nb_rollout_steps": rollout}
+    settings |= {"env": "ring-v0-fast", "loop": loop, "warm_up": steps, "buffer_size": steps}
+    return Entry("hrl", settings)
 
 
 def ants(count: int) -> Entry:
@@ -73,6 +72,13 @@ RACES = CHEETAHS | {
         {f"main job on {cores}": Entry("main job", {"cores": cores}) for cores in (2, 1)},
     ),
     "buffer": (Work("SAC", 64, 128, 1000), {"100k": filled(100_000), "1M": filled(1_000_000)}),
+    "priorities": (
+        Work("SAC", 256, 128, 100),
+        {
+            "uniform": filled(1_000_000, 1),
+            "prioritized": filled(1_000_000, 1, prioritized_replay=True),
+        },
+    ),
     "environments": (Work("SAC", 64, 128, 320), {"16": ants(16), "160": ants(160)}),
 }
 

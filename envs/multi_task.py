@@ -48,7 +48,7 @@ class MultiTask(gymnasium.Wrapper):
             raise UserError(f"names is {names!r}; give {self.count} different strings")
         self.num_tasks = {"append": self.count, "strip": 1}.get(task_id)
         self.observation_space = self._space([env.observation_space for env in self._envs])
-        self._task, self._generator = -1, np.random.default_rng()
+        self._task, self._seeded, self._generator = -1, False, np.random.default_rng()
 
     @staticmethod
     def within(env: Any) -> "MultiTask | None":
@@ -62,11 +62,13 @@ class MultiTask(gymnasium.Wrapper):
         return seed - seed % self.count + turn % self.count
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if seed is None:
-            drawn = self._task + 1 if self.in_turn else self._generator.integers(self.count)
+        if seed is not None:
+            drawn, self._seeded, self._generator = seed, True, np.random.default_rng(seed)
         else:
-            drawn, self._generator = seed, np.random.default_rng(seed)
-        self._task = int(drawn) % self.count
+            drawn = self._task + 1 if self.in_turn else int(self._generator.integers(self.count))
+            if self._seeded:  # that seed reached one task only
+                seed = int(self._generator.integers(2**31))
+        self._task = drawn % self.count
         self.env = self._envs[self._task]
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observed(observation), self._labelled(info)

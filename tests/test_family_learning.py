@@ -4,10 +4,10 @@ import pytest
 from small_tasks import before_and_after
 
 slow = pytest.mark.slow
-DDPG = """--alg DDPG --model_params:layers 16 16 --actor_lr 1e-2 --critic_lr 1e-2 --tau 0.05
+DDPG = """--alg DDPG --model_params:layers 16 16 --actor_lr 1e-3 --critic_lr 1e-2 --tau 0.05
     --batch_size 128 --num_envs 32 --nb_rollout_steps 32 --initial_exploration_steps 384
     --total_steps 32000 --gamma 0.9"""
-SAC = """--alg SAC --model_params:layers 10 10 --actor_lr 1e-2 --critic_lr 1e-2 --tau 0.05
+SAC = """--alg SAC --model_params:layers 10 10 --actor_lr 3e-3 --critic_lr 1e-2 --tau 0.05
     --batch_size 64 --nb_train_steps 4 --initial_exploration_steps 500 --total_steps 250"""
 CONTINUOUS = f"{SAC} --target_entropy -1.609"  # ln 0.2
 SARSA = """--env_kwargs {"length":11} --alg SARSA --model_params:layers 16 16 --actor_lr 5e-3

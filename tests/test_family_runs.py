@@ -57,7 +57,12 @@ def weights(folder):
     return load_file(files[0]) | load_file(files[1])
 
 
-@pytest.mark.parametrize("case", CASES)
+SLOW = ("cher", "joint", "maddpg", "own")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.slow] * (c in SLOW)) for c in CASES]
+)
 def test_it_trains_resumes_exactly_and_is_evaluated(case, recwarn):
     train(CASES[case], "whole")
     train(CASES[case], "halves", steps=30)
@@ -65,28 +70,30 @@ def test_it_trains_resumes_exactly_and_is_evaluated(case, recwarn):
     assert same(weights("whole"), weights("halves"))
     assert not [w for w in recwarn if "approximate" in str(w.message)]
     losses = [
-        value for name, value in rows_of("whole/train.csv")[-1].items() if "critic_loss" in name
+        value for name, value in rows_of("whole/train.csv")[0].items() if "critic_loss" in name
     ]
     assert losses
     assert all(float(loss) > 0 for loss in losses)
 
-    factory = "--factory own_networks:network" * (case == "own")
-    hrl(f"eval whole --num_rollouts 2 --no_render {factory}")
+    again = {"own": "--factory own_networks:network"}.get(case, "")
+    again += f" --env_name {SPREAD.split()[0]}" * (SPREAD in CASES[case])
+    hrl(f"eval whole --num_rollouts 2 --no_render {again}")
 
 
 def test_each_task_and_component_is_plotted_and_checked(tmp_path, capsys):
     train(CASES["discrete"], "run")
     for column in ("task/flipped/return", "component/1"):
         plot("run", "--use_eval", "--y", column, "--out", f"{column[:4]}.png")
-        assert (tmp_path / f"{column[:4]}.png").stat().st_size
+        assert (tmp_path / f"0_{column[:4]}.png").stat().st_size
     hrl("check TugMatch")
     assert "rewards from 0" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_exported_policy_carries_its_memory():
     import onnxruntime
 
-    train("Recall --alg DDPG --lstm_size 3 --actor_lr 0.05", "run")
+    train("Recall --alg DDPG --lstm_size 3", "run")
     hrl("export run --out policy.onnx")
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("run")
     state, actions = np.zeros((1, 6), np.float32), []

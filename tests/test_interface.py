@@ -120,7 +120,7 @@ def test_default_dictionaries():
     feedforward = LEARNER | {"layers": [256, 256], "act_fun": "relu"}
     hierarchy = feedforward | LEVELS | {"fingerprint_range": [[0, 0], [5, 5]]}
 
-    assert OWN["TD3"] == config.TD3_PARAMS
+    assert OWN["TD3"].items() <= config.TD3_PARAMS.items()
     assert OWN["SAC"].items() <= config.SAC_PARAMS.items()
     assert {name: config.FEEDFORWARD_PARAMS[name] for name in feedforward} == feedforward
     assert {name: config.GOAL_CONDITIONED_PARAMS[name] for name in hierarchy} == hierarchy

@@ -3,7 +3,9 @@ import math
 import pytest
 import torch
 from torch import tensor
+from toys import FLAT, Counter
 
+from hrl import OffPolicyRLAlgorithm
 from hrl.config.levels import LEVEL_CONFIGS
 from hrl.learners import learner_class
 from hrl.learners.base import Batch
@@ -63,7 +65,8 @@ def test_the_value_that_the_actor_maximises(algorithm, rule, expected):
 
 @pytest.mark.parametrize(("algorithm", "expected"), [("TD3", [0, 0, 1] * 2), ("SAC", [1] * 6)])
 def test_actor_and_targets_move_together_on_their_turn(algorithm, expected):
-    learner = learner_of(algorithm, actor_update_freq=3)
+    settings = {"policy_kwargs": {"layers": [4]}, "actor_update_freq": 3}
+    learner = OffPolicyRLAlgorithm(FLAT[algorithm], Counter, **settings)._policy.learners[0]
     watched = learner.actor.network.bias_1, learner.target_critics.network.bias_1
 
     moved = []

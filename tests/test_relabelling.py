@@ -105,7 +105,7 @@ def test_correction_scores_a_middle_levels_decisions_and_not_its_steps():
     kwargs = {"num_levels": 3, "meta_period": [3, 2], "off_policy_corrections": True}
     policy, seen = collected(HIERARCHY["TD3"], Counter(length=9), 9, kwargs), []
 
-    def score(observation, target, action):
+    def score(observation, target, action, rows):
         seen.append(observation.flatten().tolist())
         return torch.zeros(len(observation))
 

@@ -143,7 +143,14 @@ _TASKS: dict[tuple[str, str], dict[str, Any]] = {
         "heading_key": ByLevel(None, "hint_heading"),
         "cost_key": "hint_tilt",
     },
-    ("fast", "PointMaze"): {"total_steps": 96_000, "eval_interval": 16_000},
+    ("fast", "PointMaze"): {
+        "total_steps": 72_000,
+        "eval_interval": 12_000,
+        "nb_train_steps": 3,
+        "meta_update_freq": 1,
+        "meta_period": 10,
+        "gamma": 0.95,
+    },
     ("hiro", "AntGather"): {"state_inputs": "all"},  # it has no achieved_goal to hide
     ("cher", "AntGather"): {"total_steps": 1_000_000, "cg_weights": 0.01, "reward_scale": 10.0},
 }
@@ -199,13 +206,45 @@ _MERGE = _SMALL | {
     "target_policy_noise": 0.05,
 }
 
+_ARM = _SMALL | {
+    "total_steps": 60_000,
+    "initial_exploration_steps": 4000,
+    "buffer_size": 1_000_000,
+    "num_envs": 10,
+    "nb_rollout_steps": 10,
+    "nb_train_steps": 2,
+    "evaluate": True,
+    "nb_eval_episodes": 5,
+    "nb_final_eval_episodes": 50,
+    "log_interval": 10_000,
+    "eval_interval": 20_000,
+    "normalize_rewards": True,
+    "layers": [128, 128],
+    "actor_lr": 1e-3,
+    "gamma": 0.97,
+    "n_step": 3,
+    "initial_temperature": 0.1,
+}
+_ARMS = _ARM | {
+    "total_steps": 1_000_000,
+    "initial_exploration_steps": 10_000,
+    "nb_train_steps": 1,
+    "nb_final_eval_episodes": 20,
+    "log_interval": 50_000,
+    "eval_interval": 250_000,
+    "save_interval": 250_000,
+    "layers": [256, 256],
+}
+
 # (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
-_ROADS: dict[tuple[str, str, str], dict[str, Any]] = {
+_TUNED: dict[tuple[str, str, str], dict[str, Any]] = {
     ("multiagent-ring_small-fast", "multi-fcnet", "TD3"): _RING,
     ("sumo-rl:2x2grid", "multi-fcnet", "SAC"): _SIGNALS,
+    ("MT1", "fcnet", "SAC"): _ARM,
+    ("MT10", "fcnet", "SAC"): _ARMS,
 }
 # The same, only if asked for: their plain commands have been released with the plain defaults.
-_ROADS_IF_ASKED = {("merge-v0", "fcnet", "TD3"): _MERGE}
+_TUNED_IF_ASKED = {("merge-v0", "fcnet", "TD3"): _MERGE}
 
 # Yu et al. 2019. A cycle is one episode in each environment.
 _MTSAC = {
@@ -268,7 +307,7 @@ def choose_preset(task: str, policy: str, algorithm: str, typed: Mapping[str, An
     if typed.get("preset") is not None:
         return str(typed["preset"]).lower()
     tuned = ("fast", task) in _TASKS and ("fast", policy, algorithm) in _PRESETS
-    tuned |= (task, policy, algorithm) in _ROADS
+    tuned |= (task, policy, algorithm) in _TUNED
     published = any(typed.get(switch) for switch in _PUBLISHED_SWITCHES)
     return "fast" if tuned and not published else "none"
 
@@ -279,14 +318,14 @@ def preset_settings(
     """What `preset` adds to the typed flags."""
     if preset == "none":
         return {}
-    road = (_ROADS | _ROADS_IF_ASKED).get((task, policy, algorithm)) if preset == "fast" else None
-    if road is None and (preset, policy, algorithm) not in _PRESETS:
+    tuned = (_TUNED | _TUNED_IF_ASKED).get((task, policy, algorithm)) if preset == "fast" else None
+    if tuned is None and (preset, policy, algorithm) not in _PRESETS:
         names = [key[0] for key in _PRESETS if key[1:] == (policy, algorithm)]
         raise UserError(
             f"there is no preset {preset!r} for {algorithm} with the {policy} policy; "
             f"use {' or '.join([*names, 'none'])}"
         )
-    settings = road or _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
+    settings = tuned or _PRESETS[preset, policy, algorithm] | _TASKS.get((preset, task), {})
     overridden = {*typed, *(name for flag in typed for name in _YIELDS.get(flag, ()))}
     if typed.get("hindsight") is False:
         overridden.add("subgoal_penalty")

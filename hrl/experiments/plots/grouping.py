@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hrl.config.levels import LevelConfig
+from hrl.config.levels import LEVEL_CONFIGS, LevelConfig
 from hrl.config.networks import NetworkConfig
 from hrl.config.options import options
 from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.team import TeamConfig
+from hrl.config.training import LoopConfig
 from hrl.errors import UserError
 from hrl.experiments.plots.runs import Run, Warn, find_runs
 
@@ -24,12 +27,6 @@ _INCIDENTAL = frozenset({
 })  # fmt: skip
 _MOST_TELLING = ("env_name", "policy_name", "algorithm", "preset")
 _UNRECORDED = "-"
-# A run of an earlier release does not list the settings that came later.
-_DEFAULTS = {
-    name: option.default
-    for config in (LevelConfig, ExperienceConfig, NetworkConfig, HierarchyConfig)
-    for name, option in options(config).items()
-}
 
 
 class Group(NamedTuple):
@@ -45,9 +42,17 @@ class Group(NamedTuple):
         return " | ".join(dict.fromkeys(values))
 
 
+@cache
+def _defaults(algorithm: str) -> dict[str, Any]:
+    """A run of an earlier release does not list the settings that came later."""
+    learner = LEVEL_CONFIGS.get(algorithm, LevelConfig)
+    configs = learner, ExperienceConfig, NetworkConfig, HierarchyConfig, TeamConfig, LoopConfig
+    return {name: option.default for config in configs for name, option in options(config).items()}
+
+
 def _experiment(run: Run) -> str:
     """The settings that make a run one experiment and not another."""
-    settings = {name: _text(value) for name, value in (_DEFAULTS | run.record).items()}
+    settings = _defaults(_text(run.record.get("algorithm"))) | run.record
     return _text({name: value for name, value in settings.items() if name not in _INCIDENTAL})
 
 
