@@ -58,6 +58,10 @@ def test_the_page_on_own_methods_runs():
     assert run_page("own-method.md")["algorithm"]._policy.learners[0].updates == 2
 
 
+def test_the_options_page_runs():
+    assert run_page("options.md")["algorithm"]._policy.learners[0].critics.own
+
+
 def test_the_api_page_runs():
     names = run_page("api.md")
     assert names["env"].action_space.contains(names["action"])
