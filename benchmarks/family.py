@@ -17,7 +17,8 @@ CASES = {  # the column that counts, and the command
     "ddpg": (
         "average_return",
         """InvertedPendulum-v5 --alg DDPG --model_params:layers 64 64 --nb_rollout_steps 100
-        --nb_train_steps 50 --total_steps 40000 --evaluate --eval_interval 4000 --nb_eval_episodes 5""",
+        --nb_train_steps 50 --total_steps 40000 --evaluate --eval_interval 4000
+        --nb_eval_episodes 5""",
     ),
     "two-pendulums": (
         "average_return",
@@ -25,8 +26,8 @@ CASES = {  # the column that counts, and the command
         --initial_exploration_steps 1000 --nb_rollout_steps 128 --nb_train_steps 100
         --total_steps 39000 --evaluate --eval_interval 4000 --nb_eval_episodes 5""",
     ),
-    "reach": ("success_rate", """MT1 --env_kwargs '{"task": "reach"}' --alg SAC --preset fast"""),
-    "MT10": ("success_rate", "MT10 --alg SAC --preset fast"),
+    "reach": ("success_rate", """MT1 --env_kwargs '{"task": "reach"}' --alg SAC --horizon 200"""),
+    "MT10": ("success_rate", "MT10 --alg SAC --horizon 200"),
 }
 
 
@@ -41,6 +42,7 @@ def two_pendulums() -> Any:
 
 def measure(case: str, seed: int) -> dict[str, Any]:
     words = ["run/run_fcnet.py", *shlex.split(CASES[case][1]), "--seed", str(seed)]
+    words += ["--overlap", "off"]
     with trained(words) as (run, result):
         rows = rows_of(run / "eval_0.csv")
     kept = ("total_step", "episodes", "success_rate", "average_return", "task/")

@@ -207,7 +207,7 @@ _MERGE = _SMALL | {
 }
 
 _ARM = _SMALL | {
-    "total_steps": 60_000,
+    "total_steps": 90_000,
     "initial_exploration_steps": 4000,
     "buffer_size": 1_000_000,
     "num_envs": 10,
@@ -217,7 +217,7 @@ _ARM = _SMALL | {
     "nb_eval_episodes": 5,
     "nb_final_eval_episodes": 50,
     "log_interval": 10_000,
-    "eval_interval": 20_000,
+    "eval_interval": 30_000,
     "normalize_rewards": True,
     "layers": [128, 128],
     "actor_lr": 1e-3,
@@ -226,14 +226,14 @@ _ARM = _SMALL | {
     "initial_temperature": 0.1,
 }
 _ARMS = _ARM | {
-    "total_steps": 1_000_000,
+    "total_steps": 2_000_000,
     "initial_exploration_steps": 10_000,
     "nb_train_steps": 1,
     "nb_final_eval_episodes": 20,
     "log_interval": 50_000,
     "eval_interval": 250_000,
     "save_interval": 250_000,
-    "layers": [256, 256],
+    "layers": [192, 192],
 }
 
 # (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
