@@ -26,15 +26,16 @@ CASES = {
     "ddpg": "TugMatch --alg DDPG --reward_weights 2 -1 --num_critic_replicas 3 --normalize_rewards",
     "sarsa": "Match --alg sarsa --on_policy --eval_random_rate 0.5",
     "tasks": f"FlipMatch --alg SAC --normalize_rewards --std_form shared {MEMORY}",
-    "discrete": f'FlipMatch --alg SAC --env_kwargs \'{{"discrete": true, "reward_dim": 2}}\' {MEMORY}',
+    "discrete": f"FlipMatch --alg SAC {MEMORY} --env_kwargs "
+    """'{"discrete": true, "reward_dim": 2}'""",
     "cleared": "Match --clear_buffer --nb_rollout_steps 7 --critic_layers 4 4 --action_repeat 2",
     "own": f"Match --alg SAC {OWN}",
     "hiro": f"{POINT} --alg DDPG --off_policy_corrections {MEMORY}",
     "cher": f"{POINT} --alg SARSA --stochastic --connected_gradients --hindsight {MEMORY}",
     "joint": f"{POINT} --alg SARSA --centralized_value_functions --lstm_size 0 3",
     "maddpg": f"{SPREAD} --policy multi-fcnet --alg DDPG --maddpg {MEMORY}",
-    "team": f"{SPREAD} --policy multi-hrl --alg SARSA --shared --maddpg --on_policy --meta_period 2 "
-    "--meta_update_freq 1 --goal_indices 2 3 --goal_low -1 --goal_high 1",
+    "team": f"{SPREAD} --policy multi-hrl --alg SARSA --shared --maddpg --on_policy "
+    "--meta_period 2 --meta_update_freq 1 --goal_indices 2 3 --goal_low -1 --goal_high 1",
 }
 
 
@@ -45,9 +46,8 @@ def hrl(words):
 def train(words, folder, steps=60):
     env, rest = words.split(" ", 1)
     evaluation = "--evaluate --nb_eval_episodes 2 --verbose 0 --buffer_size 70"
-    hrl(
-        f"train {env} {shlex.join(QUICK)} {evaluation} {rest} --log_dir {folder} --total_steps {steps}"
-    )
+    run = f"--log_dir {folder} --total_steps {steps}"
+    hrl(f"train {env} {shlex.join(QUICK)} {evaluation} {rest} {run}")
 
 
 def weights(folder):

@@ -72,5 +72,5 @@ def test_the_recipe_trains_and_resumes(name, columns, recwarn):
 
 @installed
 def test_an_unknown_task_suggests_the_nearest():
-    with pytest.raises(ValueError, match="did you mean '?pick-place"):
+    with pytest.raises(ValueError, match=r"did you mean '?pick-place"):
         gymnasium.make("hrl/MT1-v0", task="pickplace")
