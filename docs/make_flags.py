@@ -1,9 +1,10 @@
 """Write flags.md from the settings' declarations: python docs/make_flags.py"""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hrl.cli.parser import ALL_OPTIONS, GROUPS, describe, own_options, spellings
-from hrl.config.levels import LEVEL_CONFIGS
+from hrl.config.algorithms import ALGORITHMS
 from hrl.config.options import Option, options
 
 INTRODUCTION = """\
@@ -30,22 +31,22 @@ def row(option: Option) -> str:
     return f"| {flags} | {shown(option)} | {describe(option)} |"
 
 
-def own_defaults(algorithm: str) -> str:
-    own = options(LEVEL_CONFIGS[algorithm]).values()
+def own_defaults(name: str) -> str:
+    algorithm = ALGORITHMS[name]
+    own = [o for config in algorithm.configs for o in options(config).values()]
+    own += [replace(ALL_OPTIONS[key], default=value) for key, value in algorithm.defaults.items()]
     differ = [f"`{o.name}` {shown(o)}" for o in own if o.default != ALL_OPTIONS[o.name].default]
-    return f"- **{algorithm}**: {', '.join(differ) or 'none'}."
+    return f"- **{name}**: {', '.join(differ) or 'none'}."
 
 
 def page() -> str:
-    lines, refused = [INTRODUCTION], []
+    lines = [INTRODUCTION]
     for config, title in GROUPS.items():
-        refused += [f"`{spellings(o)[0]}`" for o in own_options(config) if o.planned]
-        if rows := [row(option) for option in own_options(config) if not option.planned]:
-            heading = f"## {title[0].upper()}{title[1:]}\n"
-            lines += [heading, "| Flag | Default | Meaning |", "|---|---|---|", *rows, ""]
-    lines += ["## Defaults that differ by algorithm\n", *map(own_defaults, LEVEL_CONFIGS), ""]
-    lines += ["## Not available\n", "These parse, and any value but the default is refused:"]
-    return "\n".join([*lines, ", ".join(refused) + ".\n"])
+        heading = f"## {title[0].upper()}{title[1:]}\n"
+        rows = map(row, own_options(config))
+        lines += [heading, "| Flag | Default | Meaning |", "|---|---|---|", *rows, ""]
+    lines += ["## Defaults that differ by algorithm\n", *map(own_defaults, ALGORITHMS), ""]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

@@ -68,8 +68,8 @@ class MetaWorldTask(gymnasium.Env):
 
 
 @cache
-def _goals(benchmark: str, task: str | None, seed: int) -> dict[str, tuple[type, list[Any]]]:
-    """The class and the 50 training goals of each task. Drawing them takes a second for each."""
+def _benchmark(benchmark: str, task: str | None, seed: int) -> Any:
+    """Drawing its goals takes a second for each task."""
     if not find_spec("metaworld"):
         raise UserError(
             f'{benchmark} needs Meta-World; run pip install ".[metaworld]" in the folder of hrl'
@@ -79,16 +79,20 @@ def _goals(benchmark: str, task: str | None, seed: int) -> dict[str, tuple[type,
     known = [name.removesuffix(VERSION) for name in metaworld.MT1.ENV_NAMES]
     if task is not None and task not in known:
         raise UserError(f"task is {task!r}{did_you_mean(task, known)}; use {', '.join(known)}")
-    made = getattr(metaworld, benchmark)(*([] if task is None else [task + VERSION]), seed=seed)
+    return getattr(metaworld, benchmark)(*([] if task is None else [task + VERSION]), seed=seed)
+
+
+def _tasks(
+    benchmark: str, task: Any, seed: Any, held_out: bool = False
+) -> dict[str, tuple[type, list[Any]]]:
+    """The class and the 50 goals of each task."""
+    name = str(task).lower().removesuffix(VERSION) if benchmark in ("MT1", "ML1") else None
+    made = _benchmark(benchmark, name, options.count("goal_seed", seed, 0, 2**31))
+    goals = made.test_tasks if held_out else made.train_tasks
     return {
-        name.removesuffix(VERSION): (kind, [g for g in made.train_tasks if g.env_name == name])
+        name.removesuffix(VERSION): (kind, [goal for goal in goals if goal.env_name == name])
         for name, kind in made.train_classes.items()
     }
-
-
-def _tasks(benchmark: str, task: Any, seed: Any) -> dict[str, tuple[type, list[Any]]]:
-    name = str(task).lower().removesuffix(VERSION) if benchmark in ("MT1", "ML1") else None
-    return _goals(benchmark, name, options.count("goal_seed", seed, 0, 2**31))
 
 
 def _together(tasks: dict[str, tuple[type, list[Any]]]) -> MultiTask:
@@ -106,6 +110,25 @@ def ML1(task: str = TASK, goal_seed: int = GOAL_SEED) -> MultiTask:
     """One task with its goal hidden. Each of the 50 training goals has an id of its own."""
     ((kind, goals),) = _tasks("ML1", task, goal_seed).values()
     return _together({f"goal-{number}": (kind, [goal]) for number, goal in enumerate(goals)})
+
+
+class ML1Meta(MetaWorldTask):
+    """One task with its goal hidden, as a family. Its tasks 50 to 99 are the held-out goals."""
+
+    def __init__(self, task: str = TASK, goal_seed: int = GOAL_SEED) -> None:
+        ((kind, goals),) = _tasks("ML1", task, goal_seed).values()
+        ((_, held_out),) = _tasks("ML1", task, goal_seed, held_out=True).values()
+        super().__init__(_Arm(), kind, goals)
+        self._training, self._all = len(goals), [*goals, *held_out]
+
+    def sample_task(self, generator: np.random.Generator, held_out: bool = False) -> int:
+        """The number of a goal."""
+        ends = (self._training, len(self._all)) if held_out else (0, self._training)
+        return int(generator.integers(*ends))
+
+    def set_task(self, task: int) -> None:
+        """Keep to that goal."""
+        self._goals = [self._all[task]]
 
 
 def MT10(goal_seed: int = GOAL_SEED) -> MultiTask:

@@ -228,8 +228,11 @@ _YIELDING = {
     "TugMatch": ("small", None, "Match with a vector reward whose entries pull apart"),
     "Recall": ("small", None, "remember a cue: a test of memory"),
     "Bandit3": ("small", None, "one choice of three"),
+    "Navigation2D": ("families", 20, "for MAML: a point that must find a hidden goal"),
+    "HalfCheetahDir": ("families", 100, "for MAML: a cheetah that must run forwards or back"),
     "MT1": ("meta_world", 500, "one of Meta-World's robot-arm tasks, with 50 goals"),
     "ML1": ("meta_world", 500, "the same with hidden goals, each a task of its own"),
+    "ML1Meta": ("meta_world", 500, "the same for MAML: no id, and 50 held-out goals"),
     "MT10": ("meta_world", 500, "ten of Meta-World's tasks"),
     "MT50": ("meta_world", 500, "all fifty"),
 }

@@ -7,17 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hrl.algorithms.algorithm import OffPolicyRLAlgorithm, RLAlgorithm
     from hrl.algorithms.loading import load_policy
-    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm, RLAlgorithm
+    from hrl.learners.own import Learner
     from hrl.policies.method import Method
 
 __version__ = "0.1.0"
-__all__ = ["Method", "OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
+__all__ = ["Learner", "Method", "OffPolicyRLAlgorithm", "RLAlgorithm", "load_policy"]
 
 _MODULES = {
+    "Learner": "hrl.learners.own",
     "Method": "hrl.policies.method",
-    "OffPolicyRLAlgorithm": "hrl.algorithms.off_policy",
-    "RLAlgorithm": "hrl.algorithms.off_policy",
+    "OffPolicyRLAlgorithm": "hrl.algorithms.algorithm",
+    "RLAlgorithm": "hrl.algorithms.algorithm",
     "load_policy": "hrl.algorithms.loading",
 }
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from numbers import Number
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tag, Tensor
@@ -22,7 +22,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 T = TypeVar("T", Tensor, None)
+Rows = TypeVar("Rows", bound=tuple[Tensor, ...])
 
+KEPT_SIZES = 4
 MAX_CALLS, MAX_BYTES = 5000, 2**29  # a longer function is not worth the memory
 
 # These read nothing of a tensor but its shape.
@@ -66,6 +68,25 @@ class Tape:
             if recorder.repeatable:
                 self.kernels = _plan(recorder.calls, list(self._results.values()))
             return {name: result.clone() for name, result in self._results.items()}
+
+
+class Taped(Generic[Rows]):
+    """`function` of a named tuple of tensors, with a tape for each recent size that recurs."""
+
+    def __init__(self, function: Callable[[Rows], dict[str, Tensor]]) -> None:
+        self._function = function
+        self._tapes: dict[int, tuple[Rows, Tape] | None] = {}
+
+    def __call__(self, rows: Rows) -> dict[str, Tensor]:
+        size = len(rows[0])
+        if size not in self._tapes:
+            self._tapes = dict([*self._tapes.items(), (size, None)][-KEPT_SIZES:])
+            return self._function(rows)
+        if (known := self._tapes[size]) is None:
+            fixed = tree_map_only(Tensor, torch.clone, rows)
+            known = self._tapes[size] = fixed, Tape(partial(self._function, fixed))
+        torch._foreach_copy_(list(known[0]), list(rows))
+        return known[1]()
 
 
 def afresh(function: Callable[..., T], *tensors: Tensor) -> T:

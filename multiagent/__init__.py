@@ -1,2 +1,2 @@
 """Teams of policies, imported as `hrl.multiagent`: independent or shared, with local or central
-critics. `td3` and `sac` hold the public classes."""
+critics. The modules named after algorithms hold the public classes."""

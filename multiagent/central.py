@@ -3,24 +3,29 @@
 A sample is one agent's decision, as with local critics. Beside that agent's own inputs and action,
 its critic sees for each other slot whether it is taken, the action in force there, and that
 agent's inputs; or, in place of those inputs, the global state. Empty slots are zeros.
+An on-policy learner's value function sees the same without the actions (Yu et al. 2022).
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from hrl.envs.teams.roster import Roster
-from hrl.learners.base import Batch, ExtraLoss, Metrics, OfAction
+from hrl.learners.base import Batch, ExtraLoss, Learner, Metrics, OfAction
+from hrl.learners.gradient.learner import PolicyGradient
 from hrl.multiagent import others
 from hrl.multiagent.others import Snapshot
 from hrl.multiagent.world import World
+from hrl.policies.base import BasePolicy, L
 from hrl.policies.controller import Controller
+from hrl.policies.on_policy import OnPolicy
 from hrl.policies.policy import Policy
 from hrl.policies.sample import Sample
 
-Seen = Mapping[Policy, Snapshot]
+Seen = Mapping[Any, Snapshot]  # by policy
 
 
 def central_input_sizes(roster: Roster, controllers: Sequence[Controller], own: int) -> list[int]:
@@ -31,7 +36,8 @@ def central_input_sizes(roster: Roster, controllers: Sequence[Controller], own: 
         rest = [*controllers[:own], *controllers[own + 1 :]]
     sizes = []
     for level in range(len(controllers[own].actors)):
-        size = sum(1 + other.actors[level].action_size for other in rest)
+        acts = not controllers[own].settings.on_policy
+        size = sum(1 + acts * other.actors[level].action_size for other in rest)
         if roster.state is None:
             size += sum(other.inputs[level].size for other in rest)
         else:
@@ -40,47 +46,25 @@ def central_input_sizes(roster: Roster, controllers: Sequence[Controller], own: 
     return sizes
 
 
-class CentralPolicy(Policy):
+class Central(BasePolicy[L]):
     """A policy whose critics see its `team`: all policies, whose replays move in step."""
 
-    team: Sequence[Policy]
+    team: Sequence[Any]
     world: World | None
 
-    def learn(self, sample: Sample, batch: Batch, extra_loss: ExtraLoss | None) -> Metrics:
-        """Others act by their target policies in the critics' target, and by their current ones
-        in the actor's loss."""
-        level, learner = sample.level, self.learners[sample.level]
+    def _around(self, sample: Sample) -> tuple[Seen, Seen, Tensor | None, Tensor | None]:
+        """The others as each decision begins and ends, and the global state at those moments."""
+        level = sample.level
         first, last = sample.windows.first_rows[:, 0], sample.windows.last_rows[:, -1]
-        with torch.no_grad():
-            goes_on = ~self.replay.get("ended", last)
-            now = {p: others.at_start(p, level, rows) for p, rows in self._others(first)}
-            then = {
-                p: others.after(p, level, rows, goes_on.repeat_interleave(len(rows) // len(last)))
-                for p, rows in self._others(last)
-            }
-            state, next_state = self._states(first, last)
-            seen = partial(self._seen, batch.critic_input, state, now)
-            joint = batch._replace(
-                critic_input=seen(lambda policy, snapshot: snapshot.in_force),
-                next_critic_input=self._seen(
-                    batch.next_critic_input, next_state, then, partial(_target_action, level)
-                ),
-            )
+        goes_on = ~self.replay.get("ended", last)
+        now = {p: others.at_start(p, level, rows) for p, rows in self._others(first)}
+        then = {
+            p: others.after(p, level, rows, goes_on.repeat_interleave(len(rows) // len(last)))
+            for p, rows in self._others(last)
+        }
+        return now, then, *self._states(first, last)
 
-        @torch.no_grad()
-        def value_input(action: Tensor) -> Tensor:
-            return seen(partial(_current_action, level))
-
-        return learner.update(joint, extra_loss, value_input)
-
-    def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
-        with torch.no_grad():
-            now = {p: others.at_start(p, level, theirs) for p, theirs in self._others(rows)}
-            state, current = self._states(rows, rows)[0], partial(_current_action, level)
-            theirs = self._seen(inputs[:, :0], state, now, current)
-        return super().critic_at(level, rows, torch.cat([inputs, theirs], 1))
-
-    def _others(self, rows: Tensor) -> Iterator[tuple[Policy, Tensor]]:
+    def _others(self, rows: Tensor) -> Iterator[tuple[Any, Tensor]]:
         """Each policy that other agents use, and their rows at the same moments.
 
         Under a shared policy there are S - 1 rows for each, from the next slot on and around.
@@ -107,7 +91,7 @@ class CentralPolicy(Policy):
         own: Tensor,
         state: Tensor | None,
         snapshots: Seen,
-        action_of: Callable[[Policy, Snapshot], Tensor | None],
+        action_of: Callable[[Any, Snapshot], Tensor | None],
     ) -> Tensor:
         """[B, J] a critic's inputs, without the agent's own action."""
         parts = [own] if state is None else [own, state]
@@ -117,6 +101,52 @@ class CentralPolicy(Policy):
             columns = [present, action, snapshot.inputs] if state is None else [present, action]
             parts.append(torch.where(present, torch.cat(columns, -1), 0).view(len(own), -1))
         return torch.cat(parts, 1)
+
+
+class CentralOnPolicy(Central[PolicyGradient], OnPolicy):
+    """With a central value function."""
+
+    def critic_inputs(self, sample: Sample, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+        now, then, state, next_state = self._around(sample)
+        return (
+            self._seen(before, state, now, _no_action),
+            self._seen(after, next_state, then, _no_action),
+        )
+
+
+class CentralPolicy(Central[Learner], Policy):
+    """With central critics."""
+
+    def learn(self, sample: Sample, batch: Batch, extra_loss: ExtraLoss | None) -> Metrics:
+        """Others act by their target policies in the critics' target, and by their current ones
+        in the actor's loss."""
+        level, learner = sample.level, self.learners[sample.level]
+        with torch.no_grad():
+            now, then, state, next_state = self._around(sample)
+            seen = partial(self._seen, batch.critic_input, state, now)
+            joint = batch._replace(
+                critic_input=seen(lambda policy, snapshot: snapshot.in_force),
+                next_critic_input=self._seen(
+                    batch.next_critic_input, next_state, then, partial(_target_action, level)
+                ),
+            )
+
+        @torch.no_grad()
+        def value_input(action: Tensor) -> Tensor:
+            return seen(partial(_current_action, level))
+
+        return learner.update(joint, extra_loss, value_input)
+
+    def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
+        with torch.no_grad():
+            now = {p: others.at_start(p, level, theirs) for p, theirs in self._others(rows)}
+            state, current = self._states(rows, rows)[0], partial(_current_action, level)
+            theirs = self._seen(inputs[:, :0], state, now, current)
+        return super().critic_at(level, rows, torch.cat([inputs, theirs], 1))
+
+
+def _no_action(policy: Any, snapshot: Snapshot) -> Tensor:
+    return snapshot.inputs[:, :0]
 
 
 def _target_action(level: int, policy: Policy, snapshot: Snapshot) -> Tensor:

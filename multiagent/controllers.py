@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from hrl.config.policy import PolicySettings
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
-from hrl.learners.base import under
+from hrl.learners.core import under
 from hrl.policies.clocks import State
 from hrl.policies.controller import Acting, Controller
 from hrl.policies.level import Exploration

@@ -1,12 +1,12 @@
 """What other agents were doing at the moments of a sample, and what they would do now."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from hrl.policies.policy import Policy
+from hrl.policies.base import BasePolicy
 
 
 class Snapshot(NamedTuple):
@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
         return torch.where(self.due.unsqueeze(-1), decided, self.in_force)
 
 
-def at_start(policy: Policy, level: int, rows: Tensor) -> Snapshot:
+def at_start(policy: BasePolicy[Any], level: int, rows: Tensor) -> Snapshot:
     """The agents at `rows` of a policy's replay, with the actions that were in force there."""
     replay, controller = policy.replay, policy.controller
     observation = replay.get("observation", rows)
@@ -40,7 +40,7 @@ def at_start(policy: Policy, level: int, rows: Tensor) -> Snapshot:
     )
 
 
-def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot:
+def after(policy: BasePolicy[Any], level: int, rows: Tensor, goes_on: Tensor) -> Snapshot:
     """The agents one step after `rows`. Those that are not due carry their goal forward.
 
     Args:
@@ -78,7 +78,7 @@ def after(policy: Policy, level: int, rows: Tensor, goes_on: Tensor) -> Snapshot
     return snapshot(carried, new | _due(policy, level, rows, observation))
 
 
-def _due(policy: Policy, level: int, rows: Tensor, observation: Tensor) -> Tensor:
+def _due(policy: BasePolicy[Any], level: int, rows: Tensor, observation: Tensor) -> Tensor:
     """Whether `level` decides anew after `rows`, where it sees `observation`."""
     clocks = policy.controller.clocks
     assert clocks is not None

@@ -13,13 +13,15 @@ from hrl.config.training import LoopConfig
 from hrl.envs.episode import means
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
-from hrl.learners.base import under
-from hrl.multiagent.central import CentralPolicy, central_input_sizes
+from hrl.learners.core import under
+from hrl.multiagent.central import Central, CentralOnPolicy, CentralPolicy, central_input_sizes
 from hrl.multiagent.controllers import controllers_for, has_central_critics, joined
 from hrl.multiagent.sizing import check_memory
 from hrl.multiagent.world import World
+from hrl.policies.base import BasePolicy, check_network_size
 from hrl.policies.batches import ComputeReward
-from hrl.policies.policy import Policy, check_network_size
+from hrl.policies.on_policy import OnPolicy
+from hrl.policies.policy import Policy
 from hrl.policies.trainable import Trainable, settings_of
 from hrl.replay.buffer import Step
 from hrl.seeding import derive_seed
@@ -63,13 +65,14 @@ class Team(Trainable):
         ]
         check_memory(roster, settings, controllers, extra_inputs, self.device)
         self.world = World(roster.state, settings, loop) if roster.state else None
-        kind, slots = CentralPolicy if central else Policy, roster.slots // len(controllers)
-        self.members = [
+        kinds = (OnPolicy, CentralOnPolicy) if settings.on_policy else (Policy, CentralPolicy)
+        kind, slots = kinds[central], roster.slots // len(controllers)
+        self.members: list[BasePolicy[Any]] = [
             kind(controller, loop, compute_reward, slots, extra)
             for controller, extra in zip(controllers, extra_inputs, strict=True)
         ]
         for member in self.members:
-            if isinstance(member, CentralPolicy):
+            if isinstance(member, Central):
                 member.team, member.world = self.members, self.world
 
     @classmethod

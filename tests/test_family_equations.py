@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch import nn, tensor
 
-from hrl.config.levels import LEVEL_CONFIGS, Wiring
+from hrl.config.algorithms import ALGORITHMS
+from hrl.config.levels import Wiring
 from hrl.learners import learner_class, losses
 from hrl.learners.base import Batch
 from hrl.learners.networks import Critics
@@ -20,7 +21,7 @@ BATCH = Batch(X, X, X / 4, tensor([1.0, 2.0]), tensor([0.5, 0.0]), None, -X, -X)
 
 
 def learner_of(algorithm, inputs=1, **settings):
-    config = LEVEL_CONFIGS[algorithm](layers=(4,), **settings)
+    config = ALGORITHMS[algorithm].level(layers=(4,), **settings)
     kind = learner_class(config)
     learner = kind(kind.actor_class(inputs, 1, config), inputs, config, 1)
     learner.initialise(0)
@@ -34,7 +35,7 @@ def make_constant(network, values):
 
 @pytest.mark.parametrize("members", [1, 2, 5])
 def test_an_ensemble_is_a_loop_over_separate_networks(members):
-    config = LEVEL_CONFIGS["TD3"](layers=(6,), num_critic_replicas=members)
+    config = ALGORITHMS["TD3"].level(layers=(6,), num_critic_replicas=members)
     critics, generator = Critics(3, 1, config), torch.Generator().manual_seed(0)
     for parameter in critics.parameters():
         parameter.data.normal_(generator=generator)

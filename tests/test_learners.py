@@ -6,7 +6,7 @@ from torch import tensor
 from toys import FLAT, Counter
 
 from hrl import OffPolicyRLAlgorithm
-from hrl.config.levels import LEVEL_CONFIGS
+from hrl.config.algorithms import ALGORITHMS
 from hrl.learners import learner_class
 from hrl.learners.base import Batch
 
@@ -15,7 +15,7 @@ BATCH = Batch(X, X, X / 4, tensor([1.0, 2.0]), tensor([0.5, 0.0]), torch.ones(2)
 
 
 def learner_of(algorithm, actor_update_freq=1, **settings):
-    config = LEVEL_CONFIGS[algorithm](layers=(4,), **settings)
+    config = ALGORITHMS[algorithm].level(layers=(4,), **settings)
     kind = learner_class(config)
     actor = kind.actor_class(1, 1, config)
     learner = kind(actor, 1, config, actor_update_freq)

@@ -33,7 +33,7 @@ def resolve(command, policy="hrl"):
 )
 def test_which_preset_a_command_takes(command, policy, preset):
     args = resolve(command, policy)
-    assert (args.preset, args.meta_period == 10) == (preset, preset == "none")
+    assert (args.preset, args.position_goals) == (preset, preset == "fast")
 
 
 def test_the_merges_preset_is_the_command_that_was_measured():
@@ -113,7 +113,7 @@ def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch, capsys):
     main([*command, "--resume", "--total_steps", "96"])
 
     settings = json.loads(Path("run/run.json").read_text())["policy_kwargs"]
-    assert (settings["gamma"], settings["use_huber"]) == ([0.95, 0.98], False)
+    assert (settings["gamma"], settings["use_huber"]) == (0.95, False)
     assert int(rows_of("run/train.csv")[-1]["total/steps"]) >= 96
 
     shutil.copytree("run", "sweep/PointMaze/default/seed-1")

@@ -93,3 +93,17 @@ class Collector:
             seed = tasks.seed_for(env + self._episodes[env] - 1, seed)
         self._journal.began(env, seed)
         return seed
+
+
+class BetweenEpisodes(Collector):
+    """For a loop that plays its own whole episodes, so that none is ever open."""
+
+    def begin(self) -> None:
+        pass
+
+    def snapshot(self) -> Snapshot:
+        return {"globals": global_states()}
+
+    def resume(self, snapshot: Snapshot) -> bool:
+        resume_globals(snapshot["globals"])
+        return True

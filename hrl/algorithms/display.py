@@ -11,7 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from hrl.errors import printable
 
-_LEVEL_FIGURES = ("critic_loss", "q", "subgoal_distance", "subgoals_reached")
+_LEVEL_FIGURES: tuple[str, ...] = ("critic_loss", "q", "subgoal_distance", "subgoals_reached")
+_LEVEL_FIGURES += ("kl", "explained_variance", "return_before", "return_after")
 
 
 def say(text: str) -> None:
@@ -71,7 +72,8 @@ class Display:
             levels = dict.fromkeys(name.split("/")[0] for name in row if name.startswith("level_"))
             for level in levels:
                 shown = [name for name in _LEVEL_FIGURES if f"{level}/{name}" in row]
-                say(f"  {level}: " + ", ".join(f"{n} {row[f'{level}/{n}']:.3g}" for n in shown))
+                if shown:
+                    say(f"  {level}: " + ", ".join(f"{n} {row[f'{level}/{n}']:.3g}" for n in shown))
 
     def evaluation(self, labels: Sequence[str], rows: Sequence[Mapping[str, float]]) -> None:
         """Show one row of each `eval_<N>.csv`."""

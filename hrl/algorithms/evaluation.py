@@ -4,7 +4,7 @@ import math
 import time
 from itertools import count
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -36,11 +36,15 @@ def play(
     deterministic: bool,
     watcher: "Watcher | None" = None,
     random_rate: float = 0.0,
+    waves: list[list[Any]] | None = None,
 ) -> list[Episode]:
     """Play exactly `episodes` episodes of each task, as many at a time as there are environments.
 
     Every episode that starts also finishes, so short ones are not favoured. They are returned in
     the order in which they began.
+
+    Args:
+        waves: receives the steps and extras of each lot of episodes that began together.
     """
     numbers = count()
     rollout = Rollout(controller, envs, lambda _: episode_seed(seed, next(numbers), envs))
@@ -52,14 +56,17 @@ def play(
     while len(finished) < episodes:
         rollout.reset(range(min(envs.count, episodes - len(finished))))
         ended: dict[int, Episode] = {}
+        if waves is not None:
+            waves.append([])
         for _ in range(MAX_EPISODE_STEPS):
-            ended |= rollout.step(exploration)[2]
+            step, extras, over = rollout.step(exploration)
+            ended |= over
+            if waves is not None:
+                waves[-1].append((step, extras))
             if not envs.running.any():
                 break
         else:
-            raise UserError(
-                f"an evaluation episode passed {MAX_EPISODE_STEPS} steps; set --horizon"
-            )
+            raise UserError(f"an episode passed {MAX_EPISODE_STEPS} steps; set --horizon")
         finished += [ended[env] for env in sorted(ended)]
     envs.release()
     return finished
@@ -78,6 +85,13 @@ def evaluate(
     """One row of `eval_<N>.csv`."""
     started = time.perf_counter()
     played = play(controller, envs, episodes, seed, deterministic, watcher, random_rate)
+    return row_of(played, envs, step, started)
+
+
+def row_of(
+    played: list[Episode], envs: Environments, step: int, started: float
+) -> dict[str, float]:
+    """The row for some episodes, the first of which began at the time `started`."""
     goal_rewards = {
         "initial": fmean(episode.first_reward for episode in played),
         "final": fmean(episode.last_reward for episode in played),

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hrl.algorithms import adaptation
 from hrl.algorithms.display import Display, say
 from hrl.algorithms.environments import Evaluation
 from hrl.algorithms.evaluation import evaluate
@@ -17,6 +18,7 @@ from hrl.algorithms.interrupts import Interrupts
 from hrl.algorithms.overlap import Overlap
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.episode import Episode
+from hrl.policies.meta import MetaPolicy
 from hrl.policies.trainable import Trainable
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import RESUME, Checkpoint, diverged, trim, write_checkpoint
@@ -198,11 +200,15 @@ class Monitor:
         episodes = (self._is_last and loop.nb_final_eval_episodes) or loop.nb_eval_episodes
 
         def row_of(number: int) -> dict[str, float]:
+            envs = self._evaluations[number].envs
+            seed = derive_seed(self._run.seed, "evaluation", number, self.steps)
+            if isinstance(self._policy, MetaPolicy):
+                return adaptation.evaluate(self._policy, envs, episodes, seed, self.steps)
             return evaluate(
                 self._policy.controller,
-                self._evaluations[number].envs,
+                envs,
                 episodes,
-                derive_seed(self._run.seed, "evaluation", number, self.steps),
+                seed,
                 loop.eval_deterministic,
                 self.steps,
                 self.watchers.get(number),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.cli.parser import ALL_OPTIONS, Arguments
+from hrl.config.algorithms import ALGORITHMS
 from hrl.config.options import options
 from hrl.config.policy import policy_configs
 from hrl.config.presets import choose_preset, preset_settings
@@ -45,6 +46,8 @@ def with_preset(
     if resumed and (resumed / "run.json").is_file():
         recorded = Record.read(resumed / "run.json").settings
         added = {name: recorded.get(name, value) for name, value in added.items()}
+    own = ALGORITHMS[algorithm].defaults
+    added = {name: value for name, value in own.items() if name not in typed} | added
     resolved = Arguments(**vars(args) | added | {"preset": preset})
     resolved.typed = {*typed, *added}
     return resolved
@@ -71,7 +74,7 @@ def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str,
         kind = "multi-" * policy.multiagent + ("hrl" if policy.hierarchical else "fcnet")
         resumed = getattr(args, "resume", False) and getattr(args, "log_dir", None)
         args = with_preset(args, kind, policy.algorithm, Path(resumed) if resumed else None)
-    typed = typed_flags(args)
+    typed = {**ALGORITHMS[policy.algorithm].defaults, **typed_flags(args)}
 
     def values_of(*configs: type) -> dict[str, Any]:
         return {

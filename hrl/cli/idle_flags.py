@@ -4,10 +4,16 @@ from argparse import Namespace
 
 from hrl.cli.parser import own_options
 from hrl.config.levels import SACConfig
+from hrl.config.on_policy import OnPolicyConfig
 from hrl.config.options import options
 from hrl.config.policy import policy_configs
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import warn
+
+_OF_A_NEURAL_BASELINE = (
+    *("vf_iters", "vf_coef", "vf_stepsize", "vf_batch_size", "normalize_values", "cliprange_vf"),
+    *("critic_layers", "critic_layer_norm", "critic_factory"),
+)
 
 
 def warn_of_idle_flags(
@@ -16,6 +22,11 @@ def warn_of_idle_flags(
     """One line for each of the `typed` flags that has no effect, with the reason."""
     sarsa, of_sac = algorithm == "SARSA", [option.name for option in own_options(SACConfig)]
     groups = policy_configs(algorithm, hierarchical, multiagent)
+    level = groups[0]
+    on_policy = issubclass(level, OnPolicyConfig)
+    baseline, own_passes = (
+        getattr(args if name in typed else level, name, None) for name in ("baseline", "vf_iters")
+    )
     used = (CommandConfig, RunConfig, LoopConfig, *groups)
     reasons = dict.fromkeys(typed.difference(*map(options, used)), f"with {algorithm}")
     for names, reason, idle in (
@@ -29,6 +40,20 @@ def warn_of_idle_flags(
             not args.prioritized_replay,
         ),
         (["stored_state"], "without --lstm_size", not args.lstm_size),
+        (
+            ["sequence_length"],
+            "without --lstm_size",
+            on_policy and not (args.lstm_size or algorithm == "MERLIN"),
+        ),
+        (["overlap"], f"with {algorithm}", on_policy and args.overlap == "on"),
+        (["vf_stepsize", "vf_batch_size"], "with --vf_iters 0", own_passes == 0),
+        (["vf_coef"], "unless --vf_iters is 0", own_passes),
+        (_OF_A_NEURAL_BASELINE, "with the linear baseline", baseline == "linear"),
+        (
+            ["use_softplus_entropy", "stop_entropy_gradient"],
+            "without --ent_coef",
+            not args.ent_coef,
+        ),
         (["whole_buffer", "clear_buffer"], "with --on_policy", sarsa and args.on_policy),
         (["critic_layers", "critic_layer_norm"], "with --critic_factory", args.critic_factory),
         (

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, NoReturn
 
 from hrl.cli import values
+from hrl.config import on_policy
+from hrl.config.experience import ExperienceConfig
 from hrl.config.levels import LevelConfig, SACConfig, SARSAConfig, TD3Config
 from hrl.config.networks import NetworkConfig
 from hrl.config.options import Option, options
-from hrl.config.planned import OnPolicyConfig
-from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.policy import HierarchyConfig
 from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import UserError, did_you_mean, printable, warn
@@ -30,9 +31,14 @@ GROUPS: dict[type, str] = {
     SACConfig: "SAC",
     SARSAConfig: "SARSA",
     NetworkConfig: "networks",
-    OnPolicyConfig: "PPO and TRPO",
     HierarchyConfig: "hierarchy",
     TeamConfig: "teams",
+    on_policy.OnPolicyConfig: "on-policy learners",
+    on_policy.PPOConfig: "PPO",
+    on_policy.TRPOConfig: "TRPO",
+    on_policy.MERLINConfig: "MERLIN",
+    on_policy.MAMLConfig: "MAML",
+    on_policy.OwnConfig: "your own learner",
 }
 _METAVARS: dict[type, str] = {int: "N", float: "X", dict: "JSON"}
 # A setting that a later group declares again, with its own default, has the first one's flag.
@@ -103,7 +109,7 @@ def describe(option: Option) -> str:
     return option.help + (f": {', '.join(option.choices)}" if option.choices else "")
 
 
-def _add_flag(group: Any, option: Option, per_level: bool) -> None:
+def _add_flag(group: Any, option: Option, per_level: bool, hidden: bool = False) -> None:
     flags, text = list(spellings(option)), describe(option)
     nargs: int | str | None = "+" if option.many or per_level else None
     if option.kind is bool:
@@ -119,7 +125,7 @@ def _add_flag(group: Any, option: Option, per_level: bool) -> None:
         nargs=nargs,
         default=argparse.SUPPRESS,
         metavar=_METAVARS.get(option.kind, "TEXT"),
-        help=argparse.SUPPRESS if option.planned else text,
+        help=argparse.SUPPRESS if hidden else text,
     )
 
 
@@ -185,10 +191,11 @@ class TrainingParser(Parser):
         for config, title in GROUPS.items():
             if left_out.get(config):
                 continue
-            per_level = hierarchical and issubclass(config, LevelConfig)
+            flat = issubclass(config, on_policy.DistributionConfig)
+            per_level = hierarchical and issubclass(config, LevelConfig) and not flat
             group = self.add_argument_group(title + per_level * " (one value, or one per level)")
             for option in own_options(config):
-                _add_flag(group, option, per_level)
+                _add_flag(group, option, per_level, hidden=hierarchical and flat)
                 self._flags += spellings(option)
                 if option.core:
                     self._defaults_in_vars[option.name] = option.default

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hrl.cli.hyperparameters import typed_flags
 from hrl.cli.parser import Arguments
+from hrl.config.algorithms import ALGORITHMS
 from hrl.errors import UserError
 from hrl.storage.record import Record
 
@@ -28,7 +29,8 @@ def with_record(args: Namespace, record: Record, class_name: str) -> Arguments:
     for flag, verb in trust.OUTSIDE.items():
         if record.settings.get(flag) is not None and flag not in typed:
             raise UserError(f"that run {verb} {record.settings[flag]!r}; pass --{flag} again")
-    recorded = {k: v for k, v in record.settings.items() if k not in _OF_THE_OCCASION}
+    left_out = (*_OF_THE_OCCASION, *ALGORITHMS[record.algorithm].unused)
+    recorded = {k: v for k, v in record.settings.items() if k not in left_out}
     values = recorded | {"alg": record.algorithm, "preset": "none"} | typed | {"env_name": name}
     values["env_kwargs"] = options | (typed.get("env_kwargs") or {}) or None
     if values.get("method") and record.settings.get("method_kwargs"):

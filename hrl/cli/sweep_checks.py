@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from hrl.algorithms import records
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.sweep_settings import flags, parsed
-from hrl.cli.train import algorithm_named, policy_class
+from hrl.cli.train import algorithm_for, policy_class
 from hrl.config.options import pick
-from hrl.config.planned import OnPolicyConfig
 from hrl.config.policy import PolicySettings
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
 from hrl.envs import registry
@@ -62,8 +61,7 @@ def _prepare(
     kind = settings.pop("policy", "fcnet")
     words = [cell.task, *(word for item in settings.items() for word in flags(*item))]
     args = parsed(kind, words)
-    OnPolicyConfig(**pick(OnPolicyConfig, typed_flags(args)))
-    algorithm = algorithm_named(args.alg)
+    algorithm = algorithm_for(args, kind, typed_flags(args))
     args, policy = with_preset(args, kind, algorithm, resumed), policy_class(kind, algorithm)
     hp = get_hyperparameters(args, policy)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
@@ -82,7 +80,7 @@ def _prepare(
 def _rehearse(
     policy: "type[Trainable]", task: str, hp: Mapping[str, Any], evaluate: bool, start: str | None
 ) -> None:
-    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm
+    from hrl.algorithms.algorithm import OffPolicyRLAlgorithm
 
     hp = {**hp, "env_processes": 1}
     with closing(OffPolicyRLAlgorithm(policy, task, task if evaluate else None, **hp)) as built:

@@ -1,20 +1,19 @@
 """The training command, which the scripts in `run/` and `hrl train` share."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hrl.cli.hyperparameters import get_hyperparameters, typed_flags, with_preset
 from hrl.cli.idle_flags import warn_of_idle_flags
 from hrl.cli.parser import Parser, TrainingParser
 from hrl.cli.repeating import record_at, with_record
 from hrl.cli.seeds import train_apart
-from hrl.config.levels import LEVEL_CONFIGS
+from hrl.config.algorithms import algorithm_named, check_kind, without_foreign
 from hrl.config.options import pick
-from hrl.config.planned import OnPolicyConfig
 from hrl.config.team import TeamConfig
 from hrl.config.training import CommandConfig, RunConfig
 from hrl.errors import UserError
@@ -59,7 +58,7 @@ POLICIES = {
 def make_parser(policy: str, prog: str | None = None) -> TrainingParser:
     """The parser of the command that trains `policy`."""
     kind = POLICIES[policy]
-    form = f"{'hierarchical' if kind.hierarchical else 'flat'} off-policy"
+    form = "hierarchical" if kind.hierarchical else "flat"
     description = (
         f"Train a team of {form} policies." if kind.multiagent else f"Train a {form} policy."
     )
@@ -98,11 +97,10 @@ def train(args: Namespace, base_dir: str | PathLike[str], policy: str, warns: bo
             raise UserError("--resume needs --log_dir; name the run's directory with it")
         with writing(Path(base_dir)):
             Path(base_dir).mkdir(parents=True, exist_ok=True)
-    algorithm = algorithm_named(args.alg)
+    algorithm = algorithm_for(args, policy, typed)
     given, args = args, with_preset(args, policy, algorithm)
     command = CommandConfig(**pick(CommandConfig, vars(args)))
     run = RunConfig(**pick(RunConfig, vars(args)))
-    OnPolicyConfig(**pick(OnPolicyConfig, typed))  # refuses whichever was typed
     if not kind.multiagent and (of_teams := pick(TeamConfig, typed)):
         raise UserError(
             f"--{next(iter(of_teams))} is a flag of teams; use run_multi_fcnet.py or "
@@ -149,14 +147,16 @@ def policy_class(policy: str, algorithm: str) -> "type[Trainable]":
     """The class for a `--policy` and an algorithm. This loads torch."""
     kind = POLICIES[policy]
     package = "hrl.multiagent" if kind.multiagent else "hrl"
-    return getattr(import_module(f"{package}.{algorithm.lower()}"), kind.class_name)
+    module = algorithm.lower().replace("-", "_")
+    return getattr(import_module(f"{package}.{module}"), kind.class_name)
 
 
-def algorithm_named(name: str) -> str:
-    """The algorithm's name in capitals."""
-    if name.upper() not in LEVEL_CONFIGS:
-        raise UserError(f"Unknown algorithm: {name}; use one of {', '.join(LEVEL_CONFIGS)}")
-    return name.upper()
+def algorithm_for(args: Namespace, policy: str, typed: Mapping[str, Any]) -> str:
+    """The name of `--alg`. Raises if it cannot train `policy`, or does not use a `typed` flag."""
+    algorithm, kind = algorithm_named(args.alg), POLICIES[policy]
+    check_kind(algorithm, kind.hierarchical, kind.multiagent)
+    without_foreign(algorithm, typed, typed=True)
+    return algorithm
 
 
 def _places(command: CommandConfig, seeds: range, parent: Path) -> Sequence[Path | NewRunIn]:

@@ -5,10 +5,12 @@ The dictionaries are views of the defaults: pass changed copies as `policy_kwarg
 
 from typing import Any
 
+from hrl.config.experience import ExperienceConfig
 from hrl.config.levels import LevelConfig, SACConfig, TD3Config
 from hrl.config.networks import NetworkConfig
+from hrl.config.on_policy import PPOConfig, TRPOConfig
 from hrl.config.options import options
-from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.policy import HierarchyConfig
 from hrl.config.team import TeamConfig
 
 __all__ = [
@@ -16,8 +18,10 @@ __all__ = [
     "GOAL_CONDITIONED_PARAMS",
     "MULTIAGENT_PARAMS",
     "MULTI_FEEDFORWARD_PARAMS",
+    "PPO_PARAMS",
     "SAC_PARAMS",
     "TD3_PARAMS",
+    "TRPO_PARAMS",
 ]
 
 
@@ -26,13 +30,15 @@ def _as_lists(value: Any) -> Any:
 
 
 def _defaults(config: type) -> dict[str, Any]:
-    inherited = options(config.__mro__[1])
+    inherited = options(LevelConfig) if LevelConfig in config.__mro__[1:] else {}
     own = (option for option in options(config).values() if option.name not in inherited)
     return {option.name: _as_lists(option.default) for option in own}
 
 
 TD3_PARAMS = _defaults(TD3Config)
 SAC_PARAMS = _defaults(SACConfig)
+PPO_PARAMS = _defaults(PPOConfig)
+TRPO_PARAMS = _defaults(TRPOConfig)
 FEEDFORWARD_PARAMS = (
     _defaults(LevelConfig) | _defaults(ExperienceConfig) | {"act_fun": NetworkConfig.act_fun}
 )

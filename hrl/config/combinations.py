@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from hrl.config.levels import LevelConfig
+from hrl.config.on_policy import MERLINConfig, OwnReplayConfig
 from hrl.errors import UserError
 
 if TYPE_CHECKING:
@@ -30,6 +31,15 @@ def _of_the_whole(settings: "PolicySettings") -> Rules:
         team and team.maddpg and hierarchy and hierarchy.centralized_value_functions,
         "critics see either the other agents or the other levels; leave out maddpg or "
         "centralized_value_functions",
+    )
+    yield (
+        team and team.maddpg and isinstance(settings.levels[0], MERLINConfig | OwnReplayConfig),
+        f"{settings.algorithm} has no critic that could see the team; leave out maddpg",
+    )
+    yield (
+        isinstance(settings.levels[0], MERLINConfig)
+        and (settings.levels[0].network.actor_factory or settings.levels[0].network.critic_factory),
+        "MERLIN is a network of its own; leave out actor_factory and critic_factory",
     )
     for name in experience.recomputing:
         yield (

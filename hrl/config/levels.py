@@ -27,6 +27,8 @@ class Wiring(NamedTuple):
     tasks: int = 1  # if several, their one-hot id is the last input before any mask
     reward_weights: tuple[float, ...] | None = None  # None for a plain number
     factories: Factories = Factories()
+    discrete: bool = False  # its actions
+    inputs: int = 0  # of its actor, without any memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,11 +232,3 @@ class SARSAConfig(SACConfig):
     @property
     def is_on_policy(self) -> bool:
         return self.on_policy
-
-
-LEVEL_CONFIGS: dict[str, type[LevelConfig]] = {
-    "TD3": TD3Config,
-    "SAC": SACConfig,
-    "DDPG": DDPGConfig,
-    "SARSA": SARSAConfig,
-}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
-from hrl.config.options import ANY, AT_LEAST_ONE, NON_NEGATIVE, Config, Range, setting
+from hrl.config.options import ANY, AT_LEAST_ONE, NON_NEGATIVE, Config, Range, like, setting
 from hrl.errors import UserError
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ class Factories(NamedTuple):
     actor_factory: Callable[..., Any] | None = None
     critic_factory: Callable[..., Any] | None = None
     optimiser_factory: Callable[..., Any] | None = None
+    learner: Callable[..., Any] | None = None
 
 
 def _model(name: str, default: T, help: str, within: Range = ANY, **details: Any) -> T:
@@ -84,3 +85,11 @@ class NetworkConfig(Config):
     def below_the_top(self) -> Self:
         """The options of a lower level, which never sees the image."""
         return replace(self, ignore_image=True) if self.convolves else self
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteadyNetworkConfig(NetworkConfig):
+    """An on-policy learner's networks must give the same outputs in acting and in an update."""
+
+    _unused = ("batch_norm", "dropout")
+    act_fun: str = like(NetworkConfig, "act_fun", "tanh")

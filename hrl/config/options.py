@@ -43,12 +43,11 @@ class Option:
     within: Range = ANY
     choices: tuple[str, ...] = ()
     core: bool = False  # in `vars(args)` and in `hyperparameters.json` even when not typed
-    planned: bool = False  # parses, but only the default is accepted
     flags: tuple[str, ...] | None = None  # the spellings, if not just --<name>
 
     def checked(self, value: Any) -> Any:
         """`value` as plain Python data, with lists as tuples."""
-        value = _plain(value)
+        value = plain(value)
         if value is None and self.optional:
             return None
         if self.many and value == self.default:
@@ -77,13 +76,13 @@ class Option:
         return value
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """NumPy values and paths as Python's own, and lists as tuples."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return tuple(_plain(item) for item in value) if isinstance(value, list | tuple) else value
+    return tuple(plain(item) for item in value) if isinstance(value, list | tuple) else value
 
 
 def setting(default: T, help: str, within: Range = ANY, **details: Any) -> T:
@@ -97,10 +96,10 @@ def like(config: type, name: str, default: T) -> T:
 
 
 def options(config: type) -> dict[str, Option]:
-    """The settings of a dataclass, by name."""
+    """The settings of a dataclass, by name, less the inherited ones that it lists as `_unused`."""
     found = {}
     for item in fields(config):
-        if item.metadata.get("derived"):
+        if item.metadata.get("derived") or item.name in getattr(config, "_unused", ()):
             continue
         hint: Any = get_type_hints(config)[item.name] if isinstance(item.type, str) else item.type
         types = get_args(hint) if get_origin(hint) in (UnionType, Union) else (hint,)
@@ -128,10 +127,12 @@ class Config:
 
     def __post_init__(self) -> None:
         for name, option in options(type(self)).items():
-            if not option.planned:
-                object.__setattr__(self, name, option.checked(getattr(self, name)))
-            elif _plain(getattr(self, name)) != option.default:
-                raise UserError(f"{name} is not available in this version of hrl; leave it out")
+            object.__setattr__(self, name, option.checked(getattr(self, name)))
+
+
+def all_but(config: type, *kept: str) -> tuple[str, ...]:
+    """The names of the other settings of `config`."""
+    return tuple(name for name in options(config) if name not in kept)
 
 
 def pick(config: type, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,7 +153,7 @@ def refuse_unknown(values: Mapping[str, Any], owner: str, *configs: type) -> Non
 
 def one_each(name: str, value: Any, count: int, of: str) -> tuple[Any, ...]:
     """`count` values from a setting that is given either once or `count` times."""
-    value = _plain(value)
+    value = plain(value)
     values = value if isinstance(value, tuple) else (value,)
     if len(values) not in (1, count):
         fix = f"one, or {count}: one for each {of}" if count > 1 else "one"

@@ -1,13 +1,16 @@
 """Settings of a policy: what its levels share, the hierarchy, and the whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Self
 
+from hrl.config.algorithms import ALGORITHMS, Algorithm, check_kind, without_foreign
 from hrl.config.combinations import refuse_contradictions
-from hrl.config.levels import LEVEL_CONFIGS, LevelConfig
-from hrl.config.networks import Factories, NetworkConfig
+from hrl.config.experience import ExperienceConfig
+from hrl.config.levels import LevelConfig
+from hrl.config.networks import Factories
+from hrl.config.on_policy import OnPolicyConfig
 from hrl.config.options import (
     AT_LEAST_ONE,
     FRACTION,
@@ -21,68 +24,12 @@ from hrl.config.options import (
     refuse_unknown,
     setting,
 )
-from hrl.config.planned import OnPolicyConfig
 from hrl.config.team import TeamConfig
 from hrl.errors import UserError
 
-WIDTHS = ("layers", "critic_layers")
+WIDTHS = ("layers", "critic_layers", "coder_layers")
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
 INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS), "sparse")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExperienceConfig(Config):
-    """Replay, and how it is filled and read."""
-
-    action_repeat: int = setting(
-        1, "steps for which a flat policy holds each action, as one decision", AT_LEAST_ONE
-    )
-    buffer_size: int = setting(
-        200_000, "replay capacity, in environment steps", AT_LEAST_ONE, core=True
-    )
-    normalize_observations: bool = setting(
-        False, "standardise the state by the statistics of all that were acted on"
-    )
-    normalize_rewards: bool = setting(
-        False, "divide rewards by their running deviation, in each environment and task"
-    )
-    reward_weights: float | tuple[float, ...] | None = setting(
-        None, "one for each entry of a vector reward; unset, all 1"
-    )
-    num_tasks: int | None = setting(
-        None,
-        "tasks whose one-hot id ends the observation, each with its own temperature; "
-        "unset, as the environment says",
-        AT_LEAST_ONE,
-    )
-    context_relabel_rate: float = setting(
-        0.0, "share of the top level's samples that get a uniform desired_goal", FRACTION
-    )
-    progress_reward: bool = setting(
-        False, "pay the top level the rise in symlog(reward_scale x compute_reward) per decision"
-    )
-    final_reward: bool = setting(
-        False,
-        "pay the top level compute_reward once, where each decision ends; 0 means that the goal "
-        "is reached, and nothing follows",
-    )
-    context_hindsight_rate: float = setting(
-        0.0, "share of the top level's samples whose desired_goal is a later position", FRACTION
-    )
-    context_hindsight_window: int = setting(
-        10, "decisions within which that position is reached", Range(lambda x: x >= 2, "2 or more")
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.final_reward and self.progress_reward:
-            raise UserError("final_reward and progress_reward both replace the reward; give one")
-
-    @property
-    def recomputing(self) -> list[str]:
-        """The settings in force that work the task's reward out anew."""
-        names = "context_relabel_rate", "context_hindsight_rate", "progress_reward", "final_reward"
-        return [name for name in names if getattr(self, name)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,19 +170,19 @@ class PolicySettings:
         cls, algorithm: str, hierarchical: bool, kwargs: Mapping[str, Any], multiagent: bool = False
     ) -> Self:
         """Read `policy_kwargs`, in either of h-baselines' layouts."""
-        values = flatten_kwargs(kwargs)
+        check_kind(algorithm, hierarchical, multiagent)
+        groups, values = ALGORITHMS[algorithm], without_foreign(algorithm, flatten_kwargs(kwargs))
         owner = f"a {'hierarchical' if hierarchical else 'flat'} {algorithm} policy"
         refuse_unknown(values, owner, *policy_configs(algorithm, hierarchical, multiagent))
-        OnPolicyConfig(**pick(OnPolicyConfig, values))  # refuses any that is not at its default
         for name in values.keys() & {"method", *Factories._fields}:
             values[name] = name_of_code(values[name])
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
-        experience = ExperienceConfig(**pick(ExperienceConfig, values))
+        experience = groups.experience(**pick(groups.experience, values))
         team = TeamConfig(**pick(TeamConfig, values)) if multiagent else None
         settings = cls(
             algorithm=algorithm,
-            levels=_split_levels(LEVEL_CONFIGS[algorithm], values, depth),
+            levels=_split_levels(groups, values, depth),
             experience=experience,
             hierarchy=hierarchy,
             team=team,
@@ -260,6 +207,18 @@ class PolicySettings:
     def configs(self) -> tuple[type[Config], ...]:
         """The groups that these settings come from."""
         return policy_configs(self.algorithm, self.hierarchy is not None, self.team is not None)
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether it learns from one rollout at a time, by a policy gradient."""
+        return isinstance(self.levels[0], OnPolicyConfig)
+
+    def holding(self, rollout: int, environments: int) -> Self:
+        """On policy, these settings with room for one rollout and the decisions that it cuts."""
+        if not self.on_policy:
+            return self
+        size = rollout + environments * self.periods[0]
+        return replace(self, experience=replace(self.experience, buffer_size=size))
 
     @property
     def runs_own_code(self) -> bool:
@@ -288,9 +247,8 @@ def policy_configs(
     algorithm: str, hierarchical: bool, multiagent: bool
 ) -> tuple[type[Config], ...]:
     """The groups of settings that make up a policy's `policy_kwargs`."""
-    last = HierarchyConfig if hierarchical else OnPolicyConfig
-    team = [TeamConfig] if multiagent else []
-    return LEVEL_CONFIGS[algorithm], ExperienceConfig, NetworkConfig, last, *team
+    further = [HierarchyConfig] * hierarchical + [TeamConfig] * multiagent
+    return *ALGORITHMS[algorithm].configs, *further
 
 
 def name_of_code(code: Any) -> Any:
@@ -311,18 +269,18 @@ def flatten_kwargs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _split_levels(
-    config: type[LevelConfig], values: Mapping[str, Any], depth: int
+    groups: Algorithm, values: Mapping[str, Any], depth: int
 ) -> tuple[LevelConfig, ...]:
-    given = pick(config, values)
+    given = pick(groups.level, values)
     for name in WIDTHS:  # one level's value is a list itself
         if given.get(name) is not None:
             layers = given[name] if isinstance(given[name], list | tuple) else [given[name]]
             nested = layers and all(isinstance(widths, list | tuple | None) for widths in layers)
             given[name] = layers if nested else [layers]
     columns = {name: one_each(name, value, depth, "level") for name, value in given.items()}
-    network = NetworkConfig(**pick(NetworkConfig, values))
+    network = groups.network(**pick(groups.network, values))
     columns["network"] = (network, *[network.below_the_top()] * (depth - 1))
     return tuple(
-        config(**{name: column[level] for name, column in columns.items()})
+        groups.level(**{name: column[level] for name, column in columns.items()})
         for level in range(depth)
     )

@@ -19,7 +19,12 @@ from hrl.errors import UserError
 class CommandConfig(Config):
     """What the training command does."""
 
-    alg: str = setting("TD3", "TD3, SAC, DDPG or SARSA, in any letter case", core=True)
+    alg: str = setting(
+        "TD3",
+        "TD3, SAC, DDPG or SARSA; VPG, A2C, PPO, TRPO, TRAC or MERLIN; MAML-PPO or MAML-TRPO; "
+        "OWN or OWN-REPLAY with --learner; in any letter case",
+        core=True,
+    )
     preset: str | None = setting(
         None,
         "fast; hiro, hac, cher or mtsac; or none for the plain defaults; unset, a task that has "

@@ -45,8 +45,8 @@ def run_exp(
         resume, callback: as for `OffPolicyRLAlgorithm.learn`.
     """
     # Imported here, since `hrl.cli` offers this function and must load no torch.
+    from hrl.algorithms.algorithm import OffPolicyRLAlgorithm
     from hrl.algorithms.display import say
-    from hrl.algorithms.off_policy import OffPolicyRLAlgorithm
     from hrl.seeding import seed_globals
 
     if seed is not None:

@@ -27,6 +27,28 @@ class Actor(nn.Module, ABC):
     action_size: int
     mask_size = 0  # of its last inputs
 
+    @property
+    def memory_size(self) -> int:
+        """Entries of the state that it carries through an episode, ahead of its inputs."""
+        return self.network.lstm.state_size if self.network.lstm else 0
+
+    def initialise(self, generator: Generator) -> None:
+        """Draw the first weights."""
+        self.network.initialise(generator)
+
+    def with_noise(self, memory: Tensor, generator: Generator) -> Tensor:
+        """Its state before an exploring step, with any noise that belongs to that state."""
+        return memory
+
+    def remember(self, inputs: Tensor, action: Tensor) -> Tensor:
+        """Its state after it took `action`."""
+        assert self.network.lstm
+        return self.network.lstm.advance(inputs)
+
+    def executed(self, action: Tensor) -> Tensor:
+        """What the environment gets of one of its actions."""
+        return action
+
     @abstractmethod
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
         """An action with exploration noise."""

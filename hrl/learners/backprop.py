@@ -81,7 +81,7 @@ class Backprop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise RuntimeError("for second derivatives, call backprop.forward(x, network.layers)")
+            raise RuntimeError("for second derivatives, set the network's `plain`")
         product = torch.mm if grad.ndim == 2 else torch.bmm
         learns, gradients = bool(ctx.saved_tensors), list[Tensor]()
         for depth in reversed(range(len(ctx.layers))):

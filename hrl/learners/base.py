@@ -1,7 +1,7 @@
-"""What all learners share: an actor, an ensemble of critics, and the two halves of an update."""
+"""What off-policy learners share: an ensemble of critics, and the two halves of an update."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -10,13 +10,12 @@ from torch import Tensor
 from hrl.config.levels import LevelConfig
 from hrl.learners import losses
 from hrl.learners.actors import Actor
-from hrl.learners.lstm import behind
+from hrl.learners.core import Metrics, Trainer
+from hrl.learners.lstm import LSTM, behind
 from hrl.learners.networks import Critics
-from hrl.learners.optimiser import Optimiser, Stepper, Target
-from hrl.learners.own import OwnOptimiser
+from hrl.learners.optimiser import Target
 from hrl.tape import afresh
 
-Metrics = dict[str, Tensor]  # the mean of each is logged
 OfAction = Callable[[Tensor], Tensor]
 ExtraLoss = Callable[[Tensor], Tensor | float]
 ERRORS = "squared_errors"  # among the metrics under prioritized replay: [B], for the priorities
@@ -41,47 +40,35 @@ class Batch(NamedTuple):
     followed_by: tuple[Tensor, Tensor] | None = None  # [B] where it is known, and the next action
 
 
-class Learner(ABC):
-    """Trains `actor`, which the policy owns and acts with.
+class Learner(Trainer):
+    """`update` composes `update_critics` and `update_actor` in the usual way.
 
-    `update` composes `update_critics` and `update_actor` in the usual way. Methods with other
-    critics or other objectives compose them differently.
+    Methods with other critics or other objectives compose them differently.
     """
 
-    actor_class: ClassVar[Callable[..., Actor]]
     default_actor_value: ClassVar[str] = "min"
-    actor_optimiser: Stepper | None
 
     def __init__(
         self, actor: Actor, critic_input_size: int, config: LevelConfig, actor_update_freq: int
     ) -> None:
-        device = next(actor.parameters()).device
-        self.actor, self.config, self.actor_update_freq = actor, config, actor_update_freq
-        self.critics = self._make_critics(critic_input_size).to(device)
+        super().__init__(actor, config)
+        self.actor_update_freq = actor_update_freq
+        self.critics = self._make_critics(critic_input_size).to(self.generator.device)
         self.target_critics = Target(self.critics)
         self.targets: list[Target[Any]] = [self.target_critics]
         self.critic_optimiser = self.optimiser(self.critics.named_parameters(), config.critic_lr)
         self.next_actor: Actor = actor  # whose action a target bootstraps from
-        self.generator = torch.Generator(device)
-        self.updates = 0
 
     def _make_critics(self, input_size: int) -> Critics:
         actions = self.actor.action_size
         return Critics(input_size + actions, 1, self.config, actions)
 
-    def optimiser(self, named: Iterable[tuple[str, Tensor]], step_size: float) -> Stepper | None:
-        """Adam or the user's own, on those of the parameters that learn; None if none does."""
-        if not (parameters := {name: value for name, value in named if value.requires_grad}):
-            return None
-        factory = self.config.wiring.factories.optimiser_factory
-        if factory:
-            return OwnOptimiser(factory, parameters, step_size)
-        return Optimiser(parameters, step_size)
+    @property
+    def critic_lstm(self) -> LSTM | None:
+        return self.critics.lstm
 
     def initialise(self, seed: int) -> None:
-        """Seed the learner's noise and draw its first weights."""
-        self.generator.manual_seed(seed)
-        self.actor.network.initialise(self.generator)
+        super().initialise(seed)
         self.critics.initialise(self.generator)
         self.move_targets(tau=1.0)
 
@@ -214,38 +201,8 @@ class Learner(ABC):
         return self.critics.verdict(torch.cat([critic_input, action], -1), rule).squeeze(-1)
 
     def move_targets(self, tau: float) -> None:
-        """Move every target network the share `tau` of the way to its online network."""
         for target in self.targets:
             target.follow(tau)
 
-    def anneal(self, progress: float) -> None:
-        """Set the step sizes for a run of which the share `progress` is done."""
-        fallen = min(max(2 * progress - 1, 0), 1)
-        for optimiser in filter(None, (self.actor_optimiser, self.critic_optimiser)):
-            optimiser.step_size_scale = 1 - fallen * (1 - self.config.final_lr_scale)
-
     def parts(self) -> dict[str, Any]:
-        """What a checkpoint holds of the learner: objects with `state_dict`, by stored name."""
-        parts = {
-            "critics": self.critics,
-            "target_critics": self.target_critics.network,
-            "actor_optimiser": self.actor_optimiser,
-            "critic_optimiser": self.critic_optimiser,
-        }
-        return {name: part for name, part in parts.items() if part is not None}
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """The tensors of all `parts`, as `<part>.<name>`. The policy saves the actor."""
-        parts = self.parts().items()
-        return {f"{part}.{k}": v for part, owner in parts for k, v in owner.state_dict().items()}
-
-    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        """Restore what `state_dict` gave."""
-        for part, owner in self.parts().items():
-            owner.load_state_dict(under(part, tensors))
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors named `<prefix>.<name>`, by name."""
-    start = f"{prefix}."
-    return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}
+        return {"critics": self.critics, "target_critics": self.target_critics.network}

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from hrl.config.networks import NetworkConfig
 
 DROPOUT = 0.5
+MIN_STD = 1e-3
 MOMENTUM = 0.01  # of batch normalisation's running statistics
 
 
@@ -97,3 +98,16 @@ class Activations(nn.Module):
             kept = torch.empty_like(x).bernoulli_(1 - DROPOUT, generator=self.generator)
             return x * kept / (1 - DROPOUT)
         return x
+
+
+def standardisation(count: Tensor, sums: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Add [N, O] `values` to a `count` and to [2, O] `sums` of themselves and of their squares.
+
+    Returns:
+        The mean of all so far, and 1 over their standard deviation.
+    """
+    precise = values.double()
+    count.add_(len(precise))
+    sums.add_(torch.stack([precise, precise.square()]).sum(1))
+    mean, mean_square = sums / count
+    return mean, (mean_square - mean.square()).clamp(min=MIN_STD**2).rsqrt()

@@ -15,8 +15,8 @@ from hrl.config.networks import NetworkConfig
 from hrl.learners import backprop, losses
 from hrl.learners.backprop import Backprop, Weights
 from hrl.learners.blocks import Activations, Convolutions
+from hrl.learners.factories import OwnNetworks
 from hrl.learners.lstm import LSTM
-from hrl.learners.own import OwnNetworks
 
 PLAIN = NetworkConfig()
 OUTPUT_BOUND = 0.003  # output layers start near zero (Lillicrap et al. 2016)
@@ -28,7 +28,12 @@ class MLP(nn.Module):
     Args:
         lstm: comes first, and adds its output to the inputs.
         factory: the user's, whose networks take the place of the layers.
+
+    Attributes:
+        plain: use autograd alone, so that second derivatives and `functional_call` work.
     """
+
+    plain = False
 
     def __init__(
         self,
@@ -64,10 +69,14 @@ class MLP(nn.Module):
             self.activations = Activations(options, [layer.bias for layer in self.layers[:-1]])
 
     @torch.no_grad()
-    def initialise(self, generator: torch.Generator) -> None:
-        """Draw the weights: uniform within 1 / sqrt(fan-in), and near zero at the output."""
+    def initialise(
+        self, generator: torch.Generator, xavier: bool = False, quiet: bool = True
+    ) -> None:
+        """Draw weights within 1 / sqrt(fan-in), or Xavier's; if `quiet`, the last near zero."""
         for layer in self.layers:
-            bound = OUTPUT_BOUND if layer is self.layers[-1] else layer.weight.shape[-2] ** -0.5
+            fan_in, fan_out = layer.weight.shape[-2:]
+            bound = (6 / (fan_in + fan_out)) ** 0.5 if xavier else fan_in**-0.5
+            bound = OUTPUT_BOUND if quiet and layer is self.layers[-1] else bound
             layer.weight.uniform_(-bound, bound, generator=generator)
         for part in (self.convolutions, self.lstm, self.own):
             if part is not None:
@@ -87,9 +96,15 @@ class MLP(nn.Module):
     def forward(self, x: Tensor, member: int | None = None, frozen: bool = False) -> Tensor:
         """[B, inputs] to [B, outputs]; for an ensemble [K, B, outputs], unless one `member` runs.
 
-        With `frozen`, gradients reach `x` alone. For second derivatives, call `backprop.forward`.
+        With `frozen`, gradients reach `x` alone.
         """
         layers, frozen = self.layers, frozen or self._frozen
+        if self.plain:
+            held: Any = self._parameters.get
+            layers = [
+                Weights(*(held(f"{name}_{depth}") for name in Weights._fields))
+                for depth in range(len(layers))
+            ]
         if front := self.lstm or self.convolutions:
             x = front(x) if self._stacked else front(x)[0]
         if self.activations or self.own:
@@ -102,7 +117,7 @@ class MLP(nn.Module):
         if member is not None:
             x = x[member] if x.ndim == 3 else x
             layers = [Weights(*(p[member] for p in layer if p is not None)) for layer in layers]
-        if not torch.is_grad_enabled():
+        if self.plain or not torch.is_grad_enabled():
             return backprop.forward(x, layers)
         parameters = () if frozen else (p for layer in layers for p in layer if p is not None)
         return Backprop.apply(x, layers, *parameters)
@@ -122,6 +137,17 @@ def actor_network(inputs: int, outputs: int, config: LevelConfig) -> MLP:
         options=config.network,
         lstm=_lstm(config, 0, config.layers[0], 1),
         factory=config.wiring.factories.actor_factory,
+    )
+
+
+def value_network(inputs: int, outputs: int, config: LevelConfig) -> MLP:
+    """The network of a function of states alone."""
+    return MLP(
+        [inputs, *config.critic_widths, outputs],
+        config.layer_norm or config.critic_layer_norm,
+        options=config.network,
+        lstm=_lstm(config, 0, config.critic_widths[0], 1),
+        factory=config.wiring.factories.critic_factory,
     )
 
 

@@ -21,9 +21,13 @@ class Stepper(ABC):
         self._step_size = step_size
         self.step_size_scale = 1.0
 
-    def minimise(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
+    def minimise(self, loss: Tensor, max_norm: float | None = None) -> None:
+        """Take one step down the gradient of `loss`, which is cut to a length of `max_norm`."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        if max_norm is not None:
+            norm = torch.cat([g.flatten() for g in gradients]).norm()
+            share = (max_norm / (norm + 1e-6)).clamp(max=1)
+            gradients = tuple(share * g for g in gradients)
         afresh(self.step, *(g.contiguous() for g in gradients))  # Adam's kernel reads raw memory
 
     @abstractmethod
@@ -44,8 +48,11 @@ class Optimiser(Stepper):
     more time around the kernel than in it.
     """
 
-    def __init__(self, parameters: Mapping[str, Tensor], step_size: float) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Tensor], step_size: float, epsilon: float = 1e-8
+    ) -> None:
         super().__init__(parameters, step_size)
+        self._epsilon = epsilon
         self._values = [parameter.detach() for parameter in self._parameters]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -63,7 +70,7 @@ class Optimiser(Stepper):
             beta1=0.9,
             beta2=0.999,
             weight_decay=0.0,
-            eps=1e-8,
+            eps=self._epsilon,
             amsgrad=False,
             maximize=False,
         )

@@ -1,110 +1,164 @@
-"""The user's own networks and optimisers, behind the interfaces of ours."""
+"""The user's own learner, and what runs it in either loop."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
+from torch.distributions import Distribution
 
+from hrl.config.on_policy import OwnReplayConfig
 from hrl.config.policy import name_of_code
 from hrl.errors import UserError
+from hrl.learners.actors import Actor
+from hrl.learners.base import Batch
+from hrl.learners.core import Metrics, Trainer
 from hrl.learners.draws import seeded_globals
-from hrl.learners.optimiser import Stepper
+from hrl.learners.gradient.actors import Stochastic, stochastic_actor
+from hrl.learners.gradient.experience import Judged, Steps
+from hrl.learners.gradient.learner import PolicyGradient
 
-LAZY = "own_state"  # marks the tensors that an optimiser makes only once it has taken a step
+
+class Transitions(NamedTuple):
+    """B decisions, for `Learner.loss`. The last three are None under replay."""
+
+    observation: Tensor  # [B, I] as the policy sees it: flat, scaled, with any goal and mask
+    action: Tensor  # [B, A] as it was drawn; one-hot if it is discrete
+    reward: Tensor  # [B] scaled; of a vector, the weighted sum
+    discount: Tensor  # [B] the factor on the next value; 0 after a true termination
+    next_observation: Tensor  # [B, I]
+    advantage: Tensor | None = None  # [B]
+    returns: Tensor | None = None  # [B] what the baseline learns, weighted as the reward is
+    log_prob: Tensor | None = None  # [B] of the action, before this rollout's update
 
 
-class OwnNetworks(nn.ModuleList):
-    """What `factory(inputs, outputs)` makes: one network, or one for each of `members`."""
+class Learner(nn.Module):
+    """Subclass it, and write `loss`. Networks that it holds train and are saved with the policy.
 
-    generator: Generator
+    Args:
+        observation_size, action_size: I and A of `Transitions`.
+    """
 
-    def __init__(
-        self, factory: Callable[[int, int], Any], inputs: int, outputs: int, members: int | None
-    ) -> None:
+    def __init__(self, observation_size: int, action_size: int) -> None:
         super().__init__()
-        self._make, self._stacked = lambda: factory(inputs, outputs), members is not None
-        with seeded_globals(0, torch.device("cpu")), torch.no_grad():
-            made = [self._make() for _ in range(members or 1)]
-            fault = _fault([*made, self._make()], inputs, outputs)
-        if fault:
-            raise UserError(
-                f"{name_of_code(factory)}({inputs}, {outputs}) gave {fault}; return a new "
-                f"torch.nn.Module each time, from [batch, {inputs}] to [batch, {outputs}]"
-            )
-        self.extend(made)
 
-    def initialise(self, generator: Generator) -> None:
-        """Take the first weights that the factory draws under a seed from `generator`."""
-        self.generator = generator
+    def loss(self, policy: Callable[[Tensor], Distribution], batch: Transitions) -> Tensor:
+        """The number to minimise. `policy` gives the distribution of actions at observations."""
+        raise NotImplementedError
+
+    def after_step(self) -> None:
+        """Called after each gradient step, without gradients: the place to move any targets."""
+
+
+class _Host:
+    """Builds the user's learner, and gives torch's global generator to it under our seeds."""
+
+    def __init__(self, actor: Stochastic, generator: torch.Generator) -> None:
+        kind: Any = actor.config.wiring.factories.learner
+        if not (isinstance(kind, type) and issubclass(kind, Learner)) or kind.loss is Learner.loss:
+            raise UserError(
+                f"learner {name_of_code(kind)} is no subclass of hrl.Learner with a loss; name one"
+            )
+        self._actor, self._generator = actor, generator
+        self._make = lambda: kind(actor.config.wiring.inputs, actor.action_size)
+        with seeded_globals(0, generator.device):
+            self.learner: Learner = self._make().to(generator.device)
+
+    def _seeded(self) -> Any:
+        seed = torch.randint(2**62, (), generator=self._generator, device=self._generator.device)
+        return seeded_globals(int(seed), self._generator.device)
+
+    def initialise(self) -> None:
+        """Take the first weights that the class draws under the run's seed."""
         with self._seeded():
-            for network in self:
-                network.load_state_dict(self._make().state_dict())
+            self.learner.load_state_dict(self._make().state_dict())
 
-    def forward(self, x: Tensor, learns: bool) -> Tensor:
-        """As `MLP.forward`. Dropout and batch statistics apply while it `learns`."""
-        self.train(learns)
-        with self._seeded() if learns else nullcontext():
-            outputs = [network(x[i] if x.ndim == 3 else x) for i, network in enumerate(self)]
-        return torch.stack(outputs) if self._stacked else outputs[0]
-
-    def _seeded(self) -> AbstractContextManager[None]:
-        device = self.generator.device
-        seed = torch.randint(2**62, (), generator=self.generator, device=device)
-        return seeded_globals(int(seed), device)
-
-
-def _fault(networks: list[Any], inputs: int, outputs: int) -> str | None:
-    first = networks[0]
-    if not isinstance(first, nn.Module):
-        return f"a {type(first).__name__}"
-    if first is networks[-1]:
-        return "the same network twice"
-    if not any(parameter.requires_grad for parameter in first.parameters()):
-        return "a network with nothing to train"
-    shape = list(first.eval()(torch.zeros(2, inputs)).shape)
-    return None if shape == [2, outputs] else f"a network whose output for 2 rows is {shape}"
-
-
-class OwnOptimiser(Stepper):
-    """What `factory(parameters, lr=step_size)` makes."""
-
-    def __init__(
-        self, factory: Callable[..., Any], parameters: Mapping[str, Tensor], step_size: float
-    ) -> None:
-        super().__init__(parameters, step_size)
-        self._optimiser = factory(self._parameters, lr=step_size)
-        if not isinstance(self._optimiser, torch.optim.Optimizer):
+    def loss(self, batch: Transitions) -> Tensor:
+        """The user's, checked."""
+        actor = self._actor
+        with self._seeded():
+            loss = self.learner.loss(lambda x: actor.distribution(actor.outputs(x), x), batch)
+        if not (isinstance(loss, Tensor) and loss.ndim == 0 and loss.requires_grad):
             raise UserError(
-                f"optimiser_factory gave a {type(self._optimiser).__name__}; "
-                "return a torch.optim.Optimizer"
+                f"{type(self.learner).__name__}.loss must return one number that has a gradient; "
+                "end it with .mean(), and do not detach it"
             )
-        self._rates = [group["lr"] for group in self._optimiser.param_groups]
+        return loss
 
-    def step(self, *gradients: Tensor) -> None:
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = self.step_size_scale * rate
-        self._optimiser.step()
+    @torch.no_grad()
+    def after_step(self) -> None:
+        """The user's."""
+        with self._seeded():
+            self.learner.after_step()
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """As `own_state.<parameter's number>.<tensor or number>.<name>`."""
-        tensors = {}
-        for number, state in self._optimiser.state_dict()["state"].items():
-            for name, value in state.items():
-                if isinstance(value, Tensor):
-                    tensors[f"{LAZY}.{number}.tensor.{name}"] = value
-                elif value is not None:
-                    exact = torch.float64 if isinstance(value, float) else None
-                    tensors[f"{LAZY}.{number}.number.{name}"] = torch.tensor(value, dtype=exact)
-        return tensors
 
-    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        state: dict[int, dict[str, Any]] = defaultdict(dict)
-        for key, value in tensors.items():
-            _, number, kind, name = key.split(".", 3)
-            state[int(number)][name] = value.clone() if kind == "tensor" else value.item()
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+class OwnOnPolicy(PolicyGradient):
+    """The user's loss takes the place of the objective."""
+
+    @cached_property
+    def _host(self) -> _Host:
+        return _Host(self.actor, self.generator)
+
+    def _stepped(self) -> dict[str, nn.Module]:
+        return super()._stepped() | {"own": self._host.learner}
+
+    def initialise(self, seed: int) -> None:
+        super().initialise(seed)
+        self._host.initialise()
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"own": self._host.learner}
+
+    def update(self, steps: Steps) -> Metrics:
+        self._steps = steps
+        return super().update(steps)
+
+    def losses(self, batch: Judged) -> Metrics:
+        steps, rows, weights = self._steps, batch.rows, self._weights
+        given = Transitions(
+            *(batch.actor_input, batch.action, steps.reward[rows] @ weights),
+            *(steps.discount[rows], steps.next_actor_input[rows]),
+            *(batch.advantage, batch.returns @ weights, batch.log_prob),
+        )
+        loss = self._host.loss(given) - self.regulariser(self.policy(batch), batch)
+        return {"actor_loss": loss} | self._joint_loss(batch)
+
+    def _adam_step(self, batch: Judged) -> Metrics:
+        metrics = super()._adam_step(batch)
+        self._host.after_step()
+        return metrics
+
+
+class OwnOffPolicy(Trainer):
+    """One step on the user's loss for each batch from replay."""
+
+    actor_class: ClassVar[Callable[..., Actor]] = staticmethod(stochastic_actor)
+
+    def __init__(self, actor: Stochastic, size: int, config: OwnReplayConfig, *_: Any) -> None:
+        super().__init__(actor, config)
+        self._host, weights = _Host(actor, self.generator), config.wiring.reward_weights
+        self._weights = torch.tensor(weights or (1.0,), device=self.generator.device)
+        both = nn.ModuleDict({"actor": actor, "own": self._host.learner})
+        self.actor_optimiser = self.optimiser(both.named_parameters(), config.actor_lr)
+
+    def initialise(self, seed: int) -> None:
+        super().initialise(seed)
+        self._host.initialise()
+
+    def parts(self) -> dict[str, Any]:
+        return {"own": self._host.learner}
+
+    def update(self, batch: Batch, extra_loss: None = None) -> Metrics:
+        """One gradient update."""
+        reward = self._weights @ batch.reward.view(len(self._weights), -1)
+        loss = self._host.loss(
+            Transitions(
+                batch.actor_input, batch.action, reward, batch.discount, batch.next_actor_input
+            )
+        )
+        assert self.actor_optimiser
+        self.actor_optimiser.minimise(loss)
+        self._host.after_step()
+        self.updates += 1
+        return {"actor_loss": loss.detach(), "reward": reward}

@@ -8,7 +8,8 @@ from torch import Tensor
 from hrl.config.levels import SACConfig
 from hrl.learners import losses
 from hrl.learners.actors import Actor, GaussianActor
-from hrl.learners.base import Learner, Metrics, OfAction
+from hrl.learners.base import Learner, OfAction
+from hrl.learners.core import Metrics
 from hrl.learners.networks import Temperature
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from hrl.config.levels import TD3Config
 from hrl.learners import losses
 from hrl.learners.actors import Actor, DeterministicActor
-from hrl.learners.base import Learner, Metrics, OfAction
+from hrl.learners.base import Learner, OfAction
+from hrl.learners.core import Metrics
 from hrl.learners.draws import normal_like
 from hrl.learners.optimiser import Target
 

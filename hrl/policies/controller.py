@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -82,7 +83,7 @@ class Controller(Acting):
         self.task_id, weights = task_id_entries(task, settings), reward_weights(task, settings)
 
         self.levels: list[Level] = []
-        self.learner_classes = []
+        self.learner_classes: list[Any] = []
         for level, config in enumerate(settings.levels):
             sets = goals if level < len(settings.levels) - 1 else None
             pursued, choices = goals if level else self.context, 0 if sets else task.choices
@@ -91,7 +92,9 @@ class Controller(Acting):
                 task, config, self.scaler, self.context, pursued, choices, marked, self.task_id
             )
             tasks, paid = len(self.task_id) or 1, None if level else weights
-            wiring = Wiring(seen.state_size, tasks, paid, settings.factories)
+            wiring = Wiring(
+                seen.state_size, tasks, paid, settings.factories, choices > 0, seen.size
+            )
             seen.config = config = replace(config, wiring=wiring)
             learner = learner_class(config, choices > 0, central)
             actor = learner.actor_class(seen.size, (sets or self.actions).size, config)
@@ -144,6 +147,9 @@ class Controller(Acting):
         self, observation: Tensor, state: State, exploration: Exploration | None = None
     ) -> tuple[Tensor, dict[str, Tensor], State]:
         target, state = self.context_of(observation), dict(state)
+        if self._memories and exploration and exploration.noisy:
+            for level in self.levels:
+                state |= level.with_noise(state, exploration.generator)
         remembered = {name: state[name] for name in self._memories}
         if self.holds_actions:
             extras = self._hold(observation, target, state, exploration)
@@ -151,7 +157,7 @@ class Controller(Acting):
             extras = self._descend(observation, target, state, exploration)
         else:
             extras = {"action_0": self._act(0, observation, target, state, exploration)}
-        action = extras[f"action_{len(self.levels) - 1}"]
+        action = self.actors[-1].executed(extras[f"action_{len(self.levels) - 1}"])
         return self.actions.from_unit(action), extras | remembered, state
 
     def _descend(

@@ -14,10 +14,10 @@ from hrl.config.networks import NetworkConfig
 from hrl.envs.spaces import Bounds
 from hrl.envs.task import Task
 from hrl.errors import UserError
+from hrl.learners.blocks import standardisation
 from hrl.policies.goals import Box, GoalSpace, require_goal_env, sensible
 
 STANDARD_CLIP = 5.0
-MIN_STD = 1e-3
 _WHOLE = ("all", "without_position")
 
 
@@ -65,12 +65,9 @@ class Scaler(nn.Module):
             position = observation[:, None, self._position]
             self.repeats.logical_and_((observation.unsqueeze(-1) == position).all(0))
         if self.standardise:
-            precise = observation.double()
-            self.count.add_(len(precise))
-            self.sums.add_(torch.stack([precise, precise.square()]).sum(1))
-            mean, mean_square = self.sums / self.count
-            self.shift.copy_(mean)
-            self.scale.copy_((mean_square - mean.square()).clamp(min=MIN_STD**2).rsqrt())
+            shift, scale = standardisation(self.count, self.sums, observation)
+            self.shift.copy_(shift)
+            self.scale.copy_(scale)
 
     def forward(self, observation: Tensor, entries: slice, hide_position: bool = False) -> Tensor:
         """Some `entries` of [..., O] observations, scaled."""

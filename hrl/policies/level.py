@@ -36,14 +36,20 @@ class Level:
     memories: Memories | None = None
 
     def __init__(self, number: int, actor: Actor, inputs: Inputs) -> None:
-        self.actor, self.inputs, self._lstm = actor, inputs, actor.network.lstm
+        self.actor, self.inputs, self._memory_size = actor, inputs, actor.memory_size
         self._memory, self._drift = f"memory_{number}", f"drift_{number}"
 
     def initial_state(self, count: int, device: torch.device) -> Carried:
         """What it carries into the first step of `count` episodes."""
-        if self._lstm is None:
+        if not self._memory_size:
             return {}
-        return {self._memory: torch.zeros(count, self._lstm.state_size, device=device)}
+        return {self._memory: torch.zeros(count, self._memory_size, device=device)}
+
+    def with_noise(self, state: Carried, generator: Generator) -> Carried:
+        """What changes in the `state` before a step that explores."""
+        if not self._memory_size:
+            return {}
+        return {self._memory: self.actor.with_noise(state[self._memory], generator)}
 
     def recalling(self, inputs: Tensor, rows: Tensor | None, after: bool = False) -> Tensor:
         """The actor's input, with its memory at or `after` these rows of replay, or with none."""
@@ -77,11 +83,16 @@ class Level:
         calm: Tensor | None = None,
     ) -> tuple[Tensor, Carried]:
         """The action, without noise where `calm` [B]; and what it changes in the `state`."""
-        actor, inputs = (
-            self.actor,
-            behind(state.get(self._memory), self.inputs(observation, target)),
-        )
-        carried = {self._memory: self._lstm.advance(inputs)} if self._lstm else {}
+        inputs = behind(state.get(self._memory), self.inputs(observation, target))
+        action, carried = self._choose(inputs, state, exploration, calm)
+        if self._memory_size:
+            carried[self._memory] = self.actor.remember(inputs, action)
+        return action, carried
+
+    def _choose(
+        self, inputs: Tensor, state: Carried, exploration: Exploration | None, calm: Tensor | None
+    ) -> tuple[Tensor, Carried]:
+        actor, carried = self.actor, Carried()
         if exploration is None:
             return actor(inputs), carried
         generator, rate = exploration.generator, self.inputs.config.random_action_rate

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hrl.learners.base import Learner
+from hrl.learners.core import Trainer
 from hrl.learners.lstm import behind
 from hrl.policies.inputs import Inputs
 from hrl.replay.buffer import Column, Replay, Step
@@ -20,20 +20,20 @@ class Memories:
 
     replay: Replay
 
-    def __init__(self, level: int, inputs: Inputs, learner: Learner, streams: int) -> None:
-        assert learner.actor.network.lstm
-        assert learner.critics.lstm
-        self._level, self._inputs = level, inputs
-        self._actor, self._critics = learner.actor.network.lstm, learner.critics.lstm
-        acts_by_critics = self._critics is self._actor  # as discrete SAC does
-        self._name = f"memory_{level}" if acts_by_critics else f"critic_memory_{level}"
-        self.columns = {} if acts_by_critics else {self._name: Column((self._critics.state_size,))}
-        self.current = self._critics.bias.new_zeros(streams, self._critics.state_size)
+    def __init__(self, level: int, inputs: Inputs, learner: Trainer, streams: int) -> None:
+        self._level, self._inputs, self._actor = level, inputs, learner.actor
+        # Discrete SAC acts by its critics, and a baseline may have no memory.
+        self._critics = learner.critic_lstm
+        apart = self._critics not in (None, learner.actor.network.lstm)
+        size = self._critics.state_size if self._critics else 0
+        self._name = f"critic_memory_{level}" if apart else f"memory_{level}"
+        self.columns = {self._name: Column((size,))} if apart else {}
+        self.current = torch.zeros(streams, size, device=learner.generator.device)
 
     @torch.no_grad()
     def follow(self, step: Step, action: Tensor, decided: np.ndarray) -> dict[str, Tensor]:
         """Advance on the actions that were `decided` at a step. Returns its `columns`."""
-        if not self.columns:
+        if not (self.columns and self._critics):
             return {}
         before = self.current
         observation, moves, goes_on = (
@@ -57,7 +57,8 @@ class Memories:
         """[B, S] the same after those steps. The next rows may be of another episode."""
         before, age = self.actor_at(rows), f"age_{self._level}"
         seen = self._inputs.state(self.replay.get("observation", rows))
-        after = self._actor.advance(behind(before, seen))
+        action = self.replay.get(f"action_{self._level}", rows)
+        after = self._actor.remember(behind(before, seen), action)
         if age not in self.replay.columns:
             return after
         return torch.where(self.replay.get(age, rows).unsqueeze(-1) == 0, after, before)

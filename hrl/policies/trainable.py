@@ -12,8 +12,8 @@ from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 from hrl.envs.teams.roster import Roster
 from hrl.errors import UserError
-from hrl.learners.base import under
-from hrl.learners.own import LAZY
+from hrl.learners.core import under
+from hrl.learners.factories import LAZY
 from hrl.policies.batches import ComputeReward
 from hrl.policies.controller import Acting
 from hrl.policies.method import Method, changes_acting
@@ -24,7 +24,7 @@ from hrl.storage.snapshots import Snapshot
 _MEANINGS = (
     *("num_levels", "layers", "normalize_observations", "state_inputs", "goal_encoding"),
     *("heading_key", "action_repeat", "act_fun", "ignore_flat_channels"),
-    *("output_activation", "std_form", "optimiser_factory"),
+    *("output_activation", "std_form", "optimiser_factory", "action_scale"),
     *("relative_goals", "position_goals", "goal_indices", "goal_low", "goal_high"),
 )
 

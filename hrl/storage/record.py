@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from hrl.config.levels import LEVEL_CONFIGS
+from hrl.config.algorithms import ALGORITHMS
 from hrl.config.options import refuse_unknown
 from hrl.config.policy import PolicySettings
 from hrl.config.training import CommandConfig, LoopConfig, RunConfig
@@ -59,8 +59,8 @@ class Record(NamedTuple):
             if not isinstance(data[key], kind):
                 raise TypeError(f"{key} is not {'text' if kind is str else 'an object'}")
         algorithm, name = data["algorithm"], data["policy_name"]
-        if algorithm not in LEVEL_CONFIGS:
-            raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(LEVEL_CONFIGS)}")
+        if algorithm not in ALGORITHMS:
+            raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}")
         settings: dict[str, Any] = {"evaluate": CommandConfig(evaluate=data["evaluate"]).evaluate}
         for section, config in (("run", RunConfig), ("loop", LoopConfig)):
             refuse_unknown(data[section], f"the section {section}", config)

@@ -7,10 +7,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hrl.config.levels import LEVEL_CONFIGS, LevelConfig
-from hrl.config.networks import NetworkConfig
+from hrl.config.algorithms import ALGORITHMS, Algorithm
+from hrl.config.levels import LevelConfig
 from hrl.config.options import options
-from hrl.config.policy import ExperienceConfig, HierarchyConfig
+from hrl.config.policy import HierarchyConfig
 from hrl.config.team import TeamConfig
 from hrl.config.training import LoopConfig
 from hrl.errors import UserError
@@ -45,8 +45,8 @@ class Group(NamedTuple):
 @cache
 def _defaults(algorithm: str) -> dict[str, Any]:
     """A run of an earlier release does not list the settings that came later."""
-    learner = LEVEL_CONFIGS.get(algorithm, LevelConfig)
-    configs = learner, ExperienceConfig, NetworkConfig, HierarchyConfig, TeamConfig, LoopConfig
+    own = ALGORITHMS.get(algorithm, Algorithm(LevelConfig)).configs
+    configs = *own, HierarchyConfig, TeamConfig, LoopConfig
     return {name: option.default for config in configs for name, option in options(config).items()}
 
 

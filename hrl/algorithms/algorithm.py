@@ -1,28 +1,31 @@
-"""The off-policy training loop."""
+"""A policy, its environments and its run: what a user builds, trains, saves and loads."""
 
 import secrets
+import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from hrl.algorithms import environments, hardware, records, resuming
-from hrl.algorithms.collector import Collector
+from hrl.algorithms import adaptation, environments, hardware, loops, records, resuming
+from hrl.algorithms.collector import BetweenEpisodes, Collector
 from hrl.algorithms.display import say
 from hrl.algorithms.loading import numbered_checkpoint
 from hrl.algorithms.monitor import Callback, Monitor
 from hrl.algorithms.overlap import Overlap
+from hrl.config.algorithms import ALGORITHMS, without_foreign
 from hrl.config.options import refuse_unknown
 from hrl.config.policy import PolicySettings, flatten_kwargs
 from hrl.config.training import LoopConfig, RunConfig
 from hrl.envs.task import attribute
 from hrl.errors import UserError
 from hrl.policies.inputs import Progress
+from hrl.policies.meta import MetaPolicy
 from hrl.policies.own_code import with_factories, with_method
 from hrl.policies.pretrained import take_lower_levels
 from hrl.policies.trainable import Trainable
@@ -40,13 +43,14 @@ from hrl.storage.snapshots import Snapshot, pack, unpack
 Pathlike = str | PathLike[str]
 
 
-class OffPolicyRLAlgorithm:
-    """Trains an off-policy learner, or a team of them. docs/flags.md explains each setting.
+class RLAlgorithm:
+    """Trains a learner, or a team of them. docs/flags.md explains each setting.
 
     Args:
-        policy: a class from `hrl.td3`, `sac`, `ddpg` or `sarsa`, or the same in `hrl.multiagent`.
+        policy: a class from an algorithm's module, as `hrl.sac` or `hrl.multiagent.ppo`.
         env: a name, a callable that returns an environment, or an environment.
         eval_env: the same, or a list of them; None for no evaluation.
+        nb_rollout_steps: None for the algorithm's default.
         policy_kwargs: settings of the policy that differ from the default dictionaries.
         _init_setup_model: with False, networks and replay are built on first use.
         total_steps: for `learn`, if it is given none.
@@ -59,7 +63,7 @@ class OffPolicyRLAlgorithm:
         env: Any,
         eval_env: Any = None,
         nb_train_steps: int = LoopConfig.nb_train_steps,
-        nb_rollout_steps: int = LoopConfig.nb_rollout_steps,
+        nb_rollout_steps: int | None = None,
         nb_eval_episodes: int = LoopConfig.nb_eval_episodes,
         actor_update_freq: int = LoopConfig.actor_update_freq,
         meta_update_freq: int = LoopConfig.meta_update_freq,
@@ -76,7 +80,10 @@ class OffPolicyRLAlgorithm:
     ) -> None:
         if not (isinstance(policy, type) and issubclass(policy, Trainable)):
             raise UserError(f"policy is {policy!r}; pass a class from hrl.td3 or hrl.sac")
-        refuse_unknown(settings, "OffPolicyRLAlgorithm", LoopConfig)
+        refuse_unknown(settings, "RLAlgorithm", LoopConfig)
+        defaults = ALGORITHMS[policy.algorithm].defaults
+        if nb_rollout_steps is None:
+            nb_rollout_steps = defaults.get("nb_rollout_steps", LoopConfig.nb_rollout_steps)
         self._loop = LoopConfig(
             nb_train_steps=nb_train_steps,
             nb_rollout_steps=nb_rollout_steps,
@@ -90,18 +97,22 @@ class OffPolicyRLAlgorithm:
             verbose=verbose,
             **settings,
         )
+        without_foreign(policy.algorithm, vars(self._loop))
         hardware.check_device(self._loop.device)
         self._given = {**settings, **(policy_kwargs or {})}
         self._policy_class, self._total_steps = policy, total_steps
         self._settings = PolicySettings.from_kwargs(
             policy.algorithm, policy.hierarchical, policy_kwargs or {}, policy.multiagent
-        )
+        ).holding(self._loop.nb_rollout_steps, self._loop.num_envs)
         self._settings = with_method(self._settings, self._given.get("method"))
         self._settings = with_factories(self._settings, flatten_kwargs(self._given))
         self._env_name = environments.name_of(env)
         self._envs = environments.training_envs(env, self._loop, self._settings)
         self._evaluations = environments.evaluation_envs(eval_env, self._envs.roster, self._loop)
         environments.refuse_overlap(self._envs, self._evaluations)
+        if issubclass(policy, MetaPolicy):
+            for envs in (self._envs, *(evaluation.envs for evaluation in self._evaluations)):
+                adaptation.check_tasks(envs)
         self._overlap = Overlap(self._loop.overlap, self._loop.threads)
         self._run: RunConfig | None = None  # set once training has begun
         self._loaded: Checkpoint | None = None
@@ -168,6 +179,9 @@ class OffPolicyRLAlgorithm:
             initial_exploration_steps=initial_exploration_steps,
             ckpt_path=None if ckpt_path is None else str(ckpt_path),
         )
+        if self._settings.on_policy:
+            without_foreign(self._policy_class.algorithm, vars(run))
+            run = replace(run, initial_exploration_steps=0)
         if self._run:
             total = self._monitor.steps + run.total_steps
             run = replace(run, seed=self._run.seed, total_steps=total)
@@ -187,10 +201,9 @@ class OffPolicyRLAlgorithm:
                 directory.start_over()
             del checkpoint  # a second copy of replay
             self._run = run
-            self._announce(run, resumed=resume and self._collector.steps > 0)
+            self._announce(run, resumed=resume and self._collector.steps + self._monitor.steps > 0)
             with self._showing(run), self._monitor.watching(run, self._snapshot, callback):
-                self._warm_up(run.initial_exploration_steps)
-                self._train(run.total_steps)
+                self._train(run)
 
     def save(self, prefix: Pathlike) -> Path:
         """Write the checkpoint `<prefix>-<steps>`, and return its path."""
@@ -217,6 +230,24 @@ class OffPolicyRLAlgorithm:
             self._collector.hand_over(moved.controller)
         return self
 
+    def get_exploration_policy(self) -> adaptation.ExplorationPolicy:
+        """Under MAML, an independent copy of the policy, to `explore` a task with."""
+        return adaptation.ExplorationPolicy(self._meta_policy.copy())
+
+    def adapt_policy(
+        self, policy: adaptation.ExplorationPolicy, episodes: adaptation.Explored
+    ) -> adaptation.ExplorationPolicy:
+        """Take one inner step in that copy, on the `episodes` that it explored, and return it."""
+        meta = self._meta_policy
+        meta.adapt(policy.network, meta.judge(policy.network, episodes.waves, episodes.seed))
+        return policy
+
+    @property
+    def _meta_policy(self) -> MetaPolicy:
+        if not isinstance(self._policy, MetaPolicy):
+            raise UserError("only MAML adapts; use a policy from hrl.maml_ppo or hrl.maml_trpo")
+        return self._policy
+
     def close(self) -> None:
         """Close the environments."""
         for envs in (self._envs, *(evaluation.envs for evaluation in self._evaluations)):
@@ -236,7 +267,8 @@ class OffPolicyRLAlgorithm:
         """Seed everything and begin the first episodes, or take up where a checkpoint left off."""
         policy = self._policy
         policy.initialise(run.seed)
-        self._collector = Collector(policy.controller, self._envs, run.seed)
+        kind = BetweenEpisodes if isinstance(policy, MetaPolicy) else Collector
+        self._collector = kind(policy.controller, self._envs, run.seed)
         if checkpoint is None:
             if self._loaded:
                 policy.restore(self._loaded)
@@ -274,30 +306,14 @@ class OffPolicyRLAlgorithm:
     def _snapshot(self) -> Snapshot:
         return {"collector": self._collector.snapshot(), "policy": self._policy.snapshot()}
 
-    def _warm_up(self, steps: int) -> None:
-        while self._collector.steps < steps and self._monitor.goes_on:
-            step, extras, _ = self._collector.step(uniform=True)
-            self._policy.store(step, extras)
-
-    def _train(self, last_step: int) -> None:
-        loop, policy, monitor = self._loop, self._policy, self._monitor
-        monitor.begin_training()
-        with self._overlap as overlap:
-            while monitor.goes_on:
-                done = monitor.steps
-                iterations = (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
-                rounds = iterations * loop.nb_train_steps
-                # Updates come before storing, so they do not depend on the step that is under way.
-                update = partial(self._update, rounds, progress=done / last_step)
-                meanwhile = partial(overlap.doing, update) if rounds else nullcontext
-                step, extras, ended = self._collector.step(meanwhile=meanwhile)
-                policy.store(step, extras)
-                monitor.record(loop.num_envs, ended.values())
-
-    def _update(self, rounds: int, progress: float) -> None:
-        with hardware.flushing_denormals():
-            for _ in range(rounds):
-                self._policy.update(progress)
+    def _train(self, run: RunConfig) -> None:
+        policy, monitor = self._policy, self._monitor
+        if isinstance(policy, MetaPolicy):
+            loops.meta(policy, self._envs, monitor, run)
+        elif self._settings.on_policy:
+            loops.on_policy(policy, self._collector, monitor, run)
+        else:
+            loops.off_policy(policy, self._collector, monitor, run, self._overlap)
 
     @property
     def _names(self) -> dict[str, str]:
@@ -321,6 +337,12 @@ class OffPolicyRLAlgorithm:
         if directory := self._monitor.directory:
             arguments = records.constructor_arguments(self._loop, self._settings, self._given)
             directory.describe(self._record(run), arguments | self._names | {"seed": run.seed})
+        if self._settings.on_policy and run.total_steps < self._loop.nb_rollout_steps:
+            warnings.warn(
+                f"total_steps is below nb_rollout_steps, {self._loop.nb_rollout_steps}, so the "
+                "run ends before its first update",
+                stacklevel=3,
+            )
         if self._loop.verbose:
             say(
                 f"Training {self._policy_class.algorithm} on {self._env_name}: preset "
@@ -330,4 +352,4 @@ class OffPolicyRLAlgorithm:
             )
 
 
-RLAlgorithm = OffPolicyRLAlgorithm  # its name in h-baselines' last version
+OffPolicyRLAlgorithm = RLAlgorithm  # its name in h-baselines before that had on-policy learners

@@ -1,0 +1,78 @@
+"""The training loops. Each runs until the monitor says that the run is over."""
+
+from contextlib import nullcontext
+from functools import partial
+
+import torch
+
+from hrl.algorithms import adaptation, hardware
+from hrl.algorithms.collector import Collector
+from hrl.algorithms.monitor import Monitor
+from hrl.algorithms.overlap import Overlap
+from hrl.config.training import RunConfig
+from hrl.envs.batch import Environments
+from hrl.policies.meta import MetaPolicy
+from hrl.policies.trainable import Trainable
+from hrl.seeding import derive_seed
+
+
+def off_policy(
+    policy: Trainable, collector: Collector, monitor: Monitor, run: RunConfig, overlap: Overlap
+) -> None:
+    """Warm up with uniform actions. Then update from replay while the environments step."""
+    while collector.steps < run.initial_exploration_steps and monitor.goes_on:
+        step, extras, _ = collector.step(uniform=True)
+        policy.store(step, extras)
+    monitor.begin_training()
+    with overlap:
+        while monitor.goes_on:
+            rounds = _iterations(policy, monitor.steps) * policy.loop.nb_train_steps
+            # Updates come before storing, so they do not depend on the step that is under way.
+            update = partial(_update, policy, rounds, progress=monitor.steps / run.total_steps)
+            meanwhile = partial(overlap.doing, update) if rounds else nullcontext
+            step, extras, ended = collector.step(meanwhile=meanwhile)
+            policy.store(step, extras)
+            monitor.record(policy.loop.num_envs, ended.values())
+
+
+def on_policy(policy: Trainable, collector: Collector, monitor: Monitor, run: RunConfig) -> None:
+    """Collect a rollout, learn from it, and forget it."""
+    while monitor.goes_on:
+        step, extras, ended = collector.step()
+        policy.store(step, extras)
+        if _iterations(policy, monitor.steps):
+            _update(policy, 1, progress=monitor.steps / run.total_steps)
+        monitor.record(policy.loop.num_envs, ended.values())
+
+
+def meta(policy: MetaPolicy, envs: Environments, monitor: Monitor, run: RunConfig) -> None:
+    """Adapt a copy to each of some tasks, and then move the weights from which they all began."""
+    copy = policy.copy()
+    while monitor.goes_on:
+        played, tasks = [], []
+        for number in range(policy.learner.config.meta_batch_size):
+            seed = derive_seed(run.seed, "task", monitor.steps, number)
+            adaptation.set_a_task(envs, seed, held_out=False)
+            policy.reset(copy)
+            attempts = adaptation.adapt_to_a_task(policy, copy, envs, seed)
+            attempts.append(adaptation.attempt(policy, copy, envs, derive_seed(seed, "adapted")))
+            played.append([explored for explored, _ in attempts])
+            tasks.append([batch for _, batch in attempts])
+        returns = torch.tensor([[each.mean_return for each in task] for task in played])
+        figures = {"return_before": returns[:, 0], "return_after": returns[:, -1]}
+        waves = [wave for task in played for each in task for wave in each.waves]
+        policy.meta_update(tasks, waves, figures, progress=monitor.steps / run.total_steps)
+        steps = sum(len(batch.rows) for task in tasks for batch in task)
+        monitor.record(steps, [episode for task in played for episode in task[-1].episodes])
+
+
+def _iterations(policy: Trainable, done: int) -> int:
+    """How many the next step of all environments completes."""
+    loop = policy.loop
+    return (done % loop.nb_rollout_steps + loop.num_envs) // loop.nb_rollout_steps
+
+
+def _update(policy: Trainable, rounds: int, progress: float) -> None:
+    with hardware.flushing_denormals():
+        for _ in range(rounds):
+            policy.update(progress)

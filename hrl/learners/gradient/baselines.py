@@ -1,0 +1,85 @@
+"""Value functions. Each gives [N, k] values of [N, J] inputs at [N] times in their episodes."""
+
+import torch
+from torch import Generator, Tensor, nn
+
+from hrl.config.on_policy import OnPolicyConfig, PPOConfig
+from hrl.learners.blocks import standardisation
+from hrl.learners.gradient import equations
+from hrl.learners.gradient.experience import Judged, unrolled
+from hrl.learners.networks import MLP
+
+CLIP, TIME_UNIT, RIDGE, TRIES = 10, 100, 1e-5, 5
+
+
+class LinearBaseline(nn.Module):
+    """Ridge regression on the inputs, their squares, and powers of the time (Duan et al. 2016)."""
+
+    weights: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("weights", torch.zeros(2 * inputs + 4, outputs, dtype=torch.float64))
+
+    @staticmethod
+    def _features(inputs: Tensor, time: Tensor) -> Tensor:
+        seen, u = inputs.double().clamp(-CLIP, CLIP), time.double().unsqueeze(-1) / TIME_UNIT
+        return torch.cat([seen, seen**2, u, u**2, u**3, torch.ones_like(u)], -1)
+
+    def forward(self, inputs: Tensor, time: Tensor) -> Tensor:
+        return (self._features(inputs, time) @ self.weights).to(inputs.dtype)
+
+    def fit(self, inputs: Tensor, time: Tensor, returns: Tensor) -> None:
+        """Solve for the weights. If that fails, the ridge grows tenfold."""
+        x = self._features(inputs, time)
+        gram, eye = x.mT @ x, torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+        for attempt in range(TRIES):
+            ridged = gram + RIDGE * 10**attempt * eye
+            self.weights.copy_(torch.linalg.solve_ex(ridged, x.mT @ returns.double()).result)
+            if self.weights.isfinite().all():
+                break
+
+
+class NeuralBaseline(nn.Module):
+    """A `network`, whose outputs may be in units of all returns so far."""
+
+    count: Tensor
+    sums: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, network: MLP, outputs: int, config: OnPolicyConfig) -> None:
+        super().__init__()
+        self.network, self._config = network, config
+        self._clip = config.value_clip if isinstance(config, PPOConfig) else None
+        self.log_std = None
+        if config.baseline == "likelihood":
+            self.log_std = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("sums", torch.zeros(2, outputs, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(outputs))
+        self.register_buffer("scale", torch.ones(outputs))
+
+    def initialise(self, generator: Generator) -> None:
+        """Draw the first weights."""
+        self.network.initialise(generator, xavier=True)
+
+    def forward(self, inputs: Tensor, time: Tensor) -> Tensor:
+        return self.network.forward(inputs) / self.scale + self.shift
+
+    def note(self, returns: Tensor) -> None:
+        """Take [N, k] returns into its units."""
+        if self._config.normalize_values:
+            shift, scale = standardisation(self.count, self.sums, returns)
+            self.shift.copy_(shift)
+            self.scale.copy_(scale)
+
+    def loss(self, batch: Judged, inputs: Tensor | None = None) -> Tensor:
+        """Its mean error on the batch's returns. `inputs` take the place of the batch's."""
+        if inputs is None:
+            inputs = unrolled(self.network.lstm, batch.critic_input, self._config.window)
+        old, target = ((x - self.shift) * self.scale for x in (batch.value, batch.returns))
+        error = equations.squared_error(self.network.forward(inputs), old, target, self._clip)
+        if self.log_std is not None:
+            error = error / 2 * (-2 * self.log_std).exp() + self.log_std
+        return batch.mean(error.mean(-1))

@@ -1,0 +1,11 @@
+"""The policy to pass to `RLAlgorithm` for PPO."""
+
+from hrl.policies.on_policy import OnPolicy
+
+__all__ = ["FeedForwardPolicy"]
+
+
+class FeedForwardPolicy(OnPolicy):
+    """One learner."""
+
+    algorithm, hierarchical = "PPO", False

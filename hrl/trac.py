@@ -1,0 +1,11 @@
+"""The policy to pass to `RLAlgorithm` for TRAC."""
+
+from hrl.policies.on_policy import OnPolicy
+
+__all__ = ["FeedForwardPolicy"]
+
+
+class FeedForwardPolicy(OnPolicy):
+    """One learner."""
+
+    algorithm, hierarchical = "TRAC", False

@@ -1,0 +1,11 @@
+"""The team to pass to `RLAlgorithm` for VPG."""
+
+from hrl.multiagent.team import Team
+
+__all__ = ["MultiFeedForwardPolicy"]
+
+
+class MultiFeedForwardPolicy(Team):
+    """A team of such learners."""
+
+    algorithm, hierarchical = "VPG", False
