@@ -41,14 +41,14 @@ def theirs(work: Work, seed: int) -> Iterator[Act]:
         yield lambda observation: model.predict(observation, deterministic=True)[0]
 
 
-def mean_return(act: Act) -> float:
-    env, total = gymnasium.make(peers.CHEETAH), 0.0
-    for seed in range(EPISODES):
+def mean_return(act: Act, name: str = peers.CHEETAH, episodes: int = EPISODES) -> float:
+    env, total = gymnasium.make(name), 0.0
+    for seed in range(episodes):
         (observation, _), over = env.reset(seed=seed), False
         while not over:
-            observation, reward, _, over, _ = env.step(act(observation))
-            total += float(reward)
-    return total / EPISODES
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            total, over = total + float(reward), terminated or truncated
+    return total / episodes
 
 
 def measure(library: str, work: Work, seed: int) -> dict[str, Any]:
@@ -68,12 +68,12 @@ def table() -> str:
         [
             *name,
             *(", ".join(str(run["returns"][step]) for run in runs) for step in shown),
-            f"{fmean(run['cpu_minutes'] for run in runs):.1f}",
+            round(fmean(run["returns"][shown[-1]] for run in runs)),
         ]
         for name, runs in groups.items()
     ]
     steps = (f"At {int(step) // 1000}k" for step in shown)
-    return markdown(["Learner, width", "Library", *steps, "CPU minutes a run"], rows)
+    return markdown(["Learner, width", "Library", *steps, "Their mean"], rows)
 
 
 LIBRARIES = {"hrl": ours, "stable-baselines3": theirs}

@@ -23,6 +23,8 @@ def build(work: Work, env: str = peers.CHEETAH, loop: Any = (), **policy_kwargs:
 
     kind = "hrl" if "num_levels" in policy_kwargs else "fcnet"
     algorithm, loop = work.algorithm, dict(loop)
+    if algorithm == "PPO":  # whose defaults are the same in both
+        return OffPolicyRLAlgorithm(policy_class(kind, algorithm), peers.HOPPER, **loop)
     if algorithm == "MADDPG":
         kind, algorithm, env = "multi-fcnet", "TD3", "pettingzoo:mpe2.simple_spread_v4"
         loop |= {"actor_update_freq": 1, "env_kwargs": {"continuous_actions": True}}
@@ -73,10 +75,12 @@ def main_job(work: Work, turn: Turn, cores: int) -> None:
 
 def updates(work: Work, turn: Turn) -> None:
     """Our updates alone, sampling included."""
+    from hrl.algorithms.loops import _update
+
     model = build(work)
     model.learn(2, seed=0, initial_exploration_steps=peers.WARM_UP)
     while True:
-        model._update(work.steps, progress=0)
+        _update(model._policy, work.steps, progress=0)
         turn()
 
 

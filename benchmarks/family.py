@@ -1,4 +1,4 @@
-"""The off-policy family on tasks that are too slow for the tests. The last two need Meta-World.
+"""The further learners on tasks that are too slow for the tests. reach and MT10 need Meta-World.
 
 python benchmarks/family.py ddpg two-pendulums reach MT10 --seeds 301 302 303
 python benchmarks/family.py                 # only print the tables of the saved results
@@ -29,6 +29,14 @@ CASES = {  # the column that counts, and the command
     "reach": ("success_rate", """MT1 --env_kwargs '{"task": "reach"}' --alg SAC --horizon 200"""),
     "MT10": ("success_rate", "MT10 --alg SAC --horizon 200"),
 }
+_META = "--num_envs 20 --evaluate --nb_eval_episodes 5 --nb_final_eval_episodes 40"
+_NAVIGATION = f"Navigation2D {_META} --total_steps 640000 --eval_interval 320000"
+META_CASES = {
+    "navigation-ppo": f"{_NAVIGATION} --alg MAML-PPO",
+    "navigation-trpo": f"{_NAVIGATION} --alg MAML-TRPO",
+    "cheetah-trpo": f"HalfCheetahDir {_META} --alg MAML-TRPO --total_steps 8000000 "
+    "--eval_interval 1600000 --save_interval 1600000",
+}
 
 
 def two_pendulums() -> Any:
@@ -41,11 +49,12 @@ def two_pendulums() -> Any:
 
 
 def measure(case: str, seed: int) -> dict[str, Any]:
-    words = ["run/run_fcnet.py", *shlex.split(CASES[case][1]), "--seed", str(seed)]
+    command = META_CASES.get(case) or CASES[case][1]
+    words = ["run/run_fcnet.py", *shlex.split(command), "--seed", str(seed)]
     words += ["--overlap", "off"]
     with trained(words) as (run, result):
         rows = rows_of(run / "eval_0.csv")
-    kept = ("total_step", "episodes", "success_rate", "average_return", "task/")
+    kept = ("total_step", "episodes", "success_rate", "average_return", "return_before", "task/")
     evaluations = [{k: round(v, 3) for k, v in row.items() if k.startswith(kept)} for row in rows]
     return result | {"seed": seed, "evaluations": evaluations}
 
@@ -64,6 +73,18 @@ def table() -> str:
     return markdown(header, rows)
 
 
+def meta_table() -> str:
+    """MAML's last policies on held-out tasks."""
+    rows = []
+    for case in META_CASES:
+        for run in saved(f"family/{case}"):
+            last = run["evaluations"][-1]
+            returns = (f"{last[name]:.1f}" for name in ("return_before", "average_return"))
+            cost = f"{last['total_step'] // 1000:,.0f}k, {run['cpu_minutes']} min"
+            rows.append([case, run["seed"], *returns, cost])
+    return markdown(["Case", "Seed", "Before adapting", "After one step", "Steps, CPU"], rows)
+
+
 def by_task() -> str:
     """MT10's last policies."""
     lasts = [run["evaluations"][-1] for run in saved("family/MT10")]
@@ -74,10 +95,10 @@ def by_task() -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES | META_CASES))
     parser.add_argument("--seeds", type=int, nargs="*", default=[])
     args = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "benchmarks"), *sys.path])  # this file
     for case, seed in product(args.cases, args.seeds):
         save(f"family/{case}/seed-{seed}", measure(case, seed))
-    print(table(), by_task(), sep="\n\n")
+    print(table(), by_task(), meta_table(), sep="\n\n")

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-CHEETAH = "HalfCheetah-v5"
+CHEETAH, HOPPER = "HalfCheetah-v5", "Hopper-v5"
 WARM_UP, BUFFER, STEP_SIZE, GAMMA, TAU, NOISE = 1000, 200_000, 3e-4, 0.99, 0.005, 0.1
 Turn = Callable[[], None]
 
 
 class Work(NamedTuple):
-    algorithm: str  # TD3, SAC, or on simple_spread MADDPG
+    algorithm: str  # TD3, SAC, on Hopper PPO, or on simple_spread MADDPG
     width: int  # of two hidden layers
     batch: int
     steps: int
@@ -47,8 +47,20 @@ def like_sb3(library: str, work: Work, seed: int = 0, warm_up: int = WARM_UP) ->
     return model
 
 
+def sb3_ppo(seed: int = 0) -> Any:
+    """With its defaults, and the normalisation of observations and rewards that its zoo uses."""
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.logger import Logger
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    env = VecNormalize(DummyVecEnv([partial(gymnasium.make, HOPPER)]))
+    model = PPO("MlpPolicy", env, device="cpu", seed=seed)
+    model.set_logger(Logger(None, []))
+    return model
+
+
 def _train_like_sb3(library: str, work: Work, turn: Turn) -> None:
-    model = like_sb3(library, work).learn(WARM_UP)
+    model = sb3_ppo() if work.algorithm == "PPO" else like_sb3(library, work).learn(WARM_UP)
     while True:
         model.learn(work.steps, reset_num_timesteps=False)
         turn()

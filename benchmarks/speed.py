@@ -79,6 +79,10 @@ RACES = CHEETAHS | {
             "prioritized": filled(1_000_000, 1, prioritized_replay=True),
         },
     ),
+    "ppo": (
+        Work("PPO", 64, 64, 2048),
+        {"hrl": Entry("hrl", {"warm_up": 0}), "stable-baselines3": Entry("stable-baselines3")},
+    ),
     "environments": (Work("SAC", 64, 128, 320), {"16": ants(16), "160": ants(160)}),
 }
 

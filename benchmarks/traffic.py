@@ -47,6 +47,17 @@ CASES = {
         episodes=2,
         horizon=6000,
     ),
+    "ring-ppo": Case(
+        "run/run_multi_fcnet.py multiagent-ring_small-fast --maddpg --alg PPO "
+        """--env_kwargs '{"lengths": [205, 305]}' --total_steps 5760000 --num_envs 128 """
+        "--action_repeat 20 --gamma 0.98 --nb_rollout_steps 38400 --n_minibatches 8 "
+        "--initial_std 0.2 --learning_rate 1e-3 --final_lr_scale 0.1 --log_interval 192000 "
+        "--save_interval 1920000",
+        [],  # as under ring
+        ["v_eq_frac_settled", "speed", "collisions"],
+        episodes=2,
+        horizon=6000,
+    ),
     "ring-team": Case(
         "run/run_multi_fcnet.py multiagent-ring_small-fast --shared --maddpg "
         """--env_kwargs '{"automated": 3, "lengths": [220, 310]}' --total_steps 2304000""",
@@ -139,9 +150,11 @@ def table(name: str) -> str:
             for figure, by_environment in found.items()
         ]
 
-    controllers, *runs = saved(f"traffic/{name}")
-    rows = [[driver, *cells(found), ""] for driver, found in controllers["scores"].items()]
-    for run in runs:
+    rows = []
+    for run in saved(f"traffic/{name}"):
+        if "seed" not in run:
+            rows += [[driver, *cells(found), ""] for driver, found in run["scores"].items()]
+            continue
         cost = f"{run['steps']:,} steps, {run['cpu_minutes']} ({run['minutes']}) min"
         rows.append([f"seed {run['seed']}", *cells(run["scores"]), cost])
     titles = (FIGURES[figure][0] for figure in CASES[name].figures)

@@ -111,6 +111,10 @@ class Team(Trainable):
         for member in self.members:
             member.update(progress)
 
+    def align_targets(self) -> None:
+        for member in self.members:
+            member.align_targets()
+
     def report(self) -> dict[str, float]:
         """Of independent agents, the means, and each one's as `agents/<name>/level_<i>/<name>`."""
         if len(self.members) == 1:
@@ -160,5 +164,4 @@ class Team(Trainable):
         )
         untrained = self.checkpoint().tensors["learners"]
         super().restore(checkpoint._replace(tensors={**checkpoint.tensors, "learners": untrained}))
-        for learner in self.members[0].learners:
-            learner.move_targets(tau=1.0)
+        self.align_targets()

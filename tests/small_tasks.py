@@ -13,7 +13,7 @@ def algorithm_of(words, kind="FeedForwardPolicy"):
     """The algorithm that a command builds, and the parsed flags."""
     args = parse_options("", "", [*words.split(), "--verbose", "0", "--overlap", "off"])
     package = "hrl.multiagent" if kind.startswith("Multi") else "hrl"
-    policy = getattr(import_module(f"{package}.{args.alg.lower()}"), kind)
+    policy = getattr(import_module(f"{package}.{args.alg.lower().replace('-', '_')}"), kind)
     return RLAlgorithm(policy, args.env_name, **get_hyperparameters(args, policy)), args
 
 

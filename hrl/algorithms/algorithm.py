@@ -2,8 +2,9 @@
 
 import secrets
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -15,6 +16,7 @@ import torch
 from hrl.algorithms import adaptation, environments, hardware, loops, records, resuming
 from hrl.algorithms.collector import BetweenEpisodes, Collector
 from hrl.algorithms.display import say
+from hrl.algorithms.imitation import imitation
 from hrl.algorithms.loading import numbered_checkpoint
 from hrl.algorithms.monitor import Callback, Monitor
 from hrl.algorithms.overlap import Overlap
@@ -229,6 +231,31 @@ class RLAlgorithm:
         if self._run:
             self._collector.hand_over(moved.controller)
         return self
+
+    def imitate(
+        self,
+        observations: Sequence[Any],
+        actions: Sequence[Any],
+        epochs: int,
+        log_dir: Pathlike | None = None,
+        seed: int = RunConfig.seed,
+        **settings: Any,
+    ) -> dict[str, float]:
+        """Train the actor to take an expert's `actions`. `learn` and `save` then start from it.
+
+        Args:
+            observations, actions: as the environment gives and takes them; in a team, one agent's.
+            settings: of `SupervisedTrainer`.
+
+        Returns:
+            Its scores on a tenth of the pairs, on which it did not train.
+        """
+        policy, settings = self._policy, {"device": self._loop.device} | settings
+        trainer = imitation(policy.controller, observations, actions, **settings)
+        trainer.learn(epochs, log_dir, seed)
+        policy.align_targets()
+        self._loaded = deepcopy(policy.checkpoint())
+        return trainer.evaluate()
 
     def get_exploration_policy(self) -> adaptation.ExplorationPolicy:
         """Under MAML, an independent copy of the policy, to `explore` a task with."""

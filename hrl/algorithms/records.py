@@ -37,6 +37,11 @@ def constructor_arguments(
 
 def run_record(loop: LoopConfig, settings: PolicySettings) -> dict[str, Any]:
     """Every setting of the loop and the policy, the command, and the versions."""
+    return provenance() | {"loop": vars(loop), "policy_kwargs": settings.to_kwargs()}
+
+
+def provenance() -> dict[str, Any]:
+    """The command and the versions."""
     return {
         "command": sys.argv,
         "versions": {
@@ -45,6 +50,4 @@ def run_record(loop: LoopConfig, settings: PolicySettings) -> dict[str, Any]:
             "platform": platform.platform(),
             **{name: _version(name) for name in _LIBRARIES},
         },
-        "loop": vars(loop),
-        "policy_kwargs": settings.to_kwargs(),
     }

@@ -1,7 +1,9 @@
 """Whether a run may go on under the settings that are given now, and from which checkpoint."""
 
 import warnings
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from hrl.errors import UserError
 from hrl.policies.trainable import settings_of
@@ -24,24 +26,36 @@ _FREE = (
 _HARDWARE = ("device", "threads")
 
 
+def refuse_changes(
+    before: Mapping[str, Any],
+    now: Mapping[str, Any],
+    free: Collection[str],
+    length: str,
+    path: Path,
+) -> list[str]:
+    """The settings that changed. Raises unless they are `free`, and the `length` did not fall."""
+    changed = [name for name in now if before.get(name) != now[name]]
+    if refused := [name for name in changed if name not in free]:
+        name = refused[0]
+        raise UserError(
+            f"cannot resume {path}: {name} was {before.get(name)!r} and is now {now[name]!r}; "
+            "repeat its settings, or start a new run from its networks with --ckpt_path"
+        )
+    if now[length] < before.get(length, 0):
+        raise UserError(
+            f"cannot resume {path}: {length} was {before[length]} and is now "
+            f"{now[length]}; use as many, or more to extend the run"
+        )
+    return changed
+
+
 def check_settings(stored: Record, given: Record, path: Path) -> None:
     """Raise if the run at `path` and this command describe different runs."""
     before, now = (
         {"env_name": r.env_name, "policy": r.policy_name, "alg": r.algorithm, **r.settings}
         for r in (stored, given)
     )
-    changed = [name for name in now if before.get(name) != now[name]]
-    if refused := [name for name in changed if name not in (*_FREE, *_HARDWARE)]:
-        name = refused[0]
-        raise UserError(
-            f"cannot resume {path}: {name} was {before.get(name)!r} and is now {now[name]!r}; "
-            "repeat its settings, or start a new run from its networks with --ckpt_path"
-        )
-    if now["total_steps"] < before["total_steps"]:
-        raise UserError(
-            f"cannot resume {path}: total_steps was {before['total_steps']} and is now "
-            f"{now['total_steps']}; use as many, or more to extend the run"
-        )
+    changed = refuse_changes(before, now, (*_FREE, *_HARDWARE), "total_steps", path)
     inexact = [name for name in changed if name in _HARDWARE]
     inexact += [
         f"the version of {name}"
@@ -52,14 +66,18 @@ def check_settings(stored: Record, given: Record, path: Path) -> None:
         warnings.warn(f"the resume is no longer exact: {', '.join(inexact)} changed", stacklevel=2)
 
 
-def newest_whole_checkpoint(run: Path) -> Checkpoint | None:
+def newest_whole_checkpoint(
+    run: Path,
+    groups: Collection[str] = ("controller", "learners"),
+    check: Callable[[Checkpoint], object] = settings_of,
+) -> Checkpoint | None:
     """None if the run has saved nothing yet. Damaged ones after it are renamed."""
     damaged: dict[Path, Damaged] = {}
     for folder in reversed(checkpoints_in(run)):
         try:
-            checkpoint = read_checkpoint(folder, ["controller", "learners", RESUME])
+            checkpoint = read_checkpoint(folder, [*groups, RESUME])
             with damage_reported(folder):
-                settings_of(checkpoint)
+                check(checkpoint)
         except Damaged as damage:
             damaged[folder] = damage
             continue

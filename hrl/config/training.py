@@ -10,6 +10,7 @@ from hrl.config.options import (
     POSITIVE,
     Config,
     Range,
+    like,
     setting,
 )
 from hrl.errors import UserError
@@ -129,3 +130,18 @@ class LoopConfig(Config):
             raise UserError(
                 "ray has nothing to run; set env_processes to 2 or more, or use hrl sweep --ray"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupervisedConfig(Config):
+    """A supervised run."""
+
+    batch_size: int = setting(64, "samples per update", AT_LEAST_ONE)
+    learning_rate: float = setting(1e-3, "Adam's step size", POSITIVE)
+    device: str = like(LoopConfig, "device", LoopConfig.device)
+    threads: int = like(LoopConfig, "threads", LoopConfig.threads)
+    verbose: int = like(LoopConfig, "verbose", 0)
+    epochs: int = setting(1, "passes over the training set", AT_LEAST_ONE)
+    seed: int = like(RunConfig, "seed", RunConfig.seed)
+    eval_interval: int = setting(10, "epochs between evaluations", AT_LEAST_ONE)
+    num_checkpoints: int = setting(10, "checkpoints, evenly spaced", AT_LEAST_ONE)

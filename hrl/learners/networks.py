@@ -64,6 +64,7 @@ class MLP(nn.Module):
             for name, parameter in parameters.items():
                 self.register_parameter(f"{name}_{depth}", parameter)
             self.layers.append(Weights(**parameters))
+        self._own_tensors = list(self._parameters.items())  # `functional_call` swaps these out
         self.activations, self._frozen = None, False
         if options.act_fun != "relu" or options.batch_norm or options.dropout or options.convolves:
             self.activations = Activations(options, [layer.bias for layer in self.layers[:-1]])
@@ -99,8 +100,8 @@ class MLP(nn.Module):
         With `frozen`, gradients reach `x` alone.
         """
         layers, frozen = self.layers, frozen or self._frozen
-        if self.plain:
-            held: Any = self._parameters.get
+        held: Any = self._parameters.get
+        if self.plain and any(held(name) is not own for name, own in self._own_tensors):
             layers = [
                 Weights(*(held(f"{name}_{depth}") for name in Weights._fields))
                 for depth in range(len(layers))

@@ -132,6 +132,10 @@ class BasePolicy(Trainable, Generic[L]):
     def _stored(self, step: Step, decided: np.ndarray) -> None:
         """Note a step that is now in replay, at which the last level `decided` in some streams."""
 
+    def align_targets(self) -> None:
+        for learner in self.learners:
+            learner.move_targets(tau=1.0)
+
     def report(self) -> dict[str, float]:
         figures = [means.pop() for means in self._means]
         if method := self.controller.method:

@@ -66,6 +66,10 @@ class Trainable(ABC):
         """One round of gradient updates. `progress` is the share of the run that is done."""
 
     @abstractmethod
+    def align_targets(self) -> None:
+        """Set every target network to its online network."""
+
+    @abstractmethod
     def report(self) -> dict[str, float]:
         """Each level's figures since the last report, as `level_<i>/<name>`."""
 

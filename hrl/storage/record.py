@@ -42,6 +42,8 @@ class Record(NamedTuple):
                 f"{file} has format version {data['format_version']!r} and this hrl reads version "
                 f"{RUN_FORMAT_VERSION}; upgrade hrl"
             )
+        if data.get("algorithm") == "supervised":
+            raise UserError(f"{file} is of a supervised run; give one of reinforcement learning")
         try:
             return cls.of(data)
         except UserError as error:

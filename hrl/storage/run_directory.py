@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import count
@@ -67,11 +67,19 @@ def refuse_occupied(path: Path, resume: bool = False) -> None:
 class RunDirectory:
     """Locks a directory until `close`, records the settings in it, and writes the logs.
 
+    Args:
+        read: makes a record, with its time in `started`, of a `run.json`.
+
     Attributes:
         found: with `resume`, the record of the run that is there, if there is one.
     """
 
-    def __init__(self, place: Path | NewRunIn, resume: bool = False) -> None:
+    def __init__(
+        self,
+        place: Path | NewRunIn,
+        resume: bool = False,
+        read: Callable[[Path], Any] = Record.read,
+    ) -> None:
         self.started = datetime.now().strftime("%Y-%m-%d-%H:%M:%S")
         self._tables: dict[str, Table] = {}
         self._board: SummaryWriter | None = None
@@ -83,7 +91,7 @@ class RunDirectory:
         self.lock()
         try:
             file = self.path / "run.json"
-            self.found = Record.read(file) if resume and file.exists() else None
+            self.found = read(file) if resume and file.exists() else None
             if self.found:
                 self.started = self.found.started
             else:

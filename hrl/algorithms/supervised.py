@@ -1,0 +1,216 @@
+"""Supervised training, with the directory, logs and checkpoints of any other run."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from hrl.algorithms import hardware, records, resuming
+from hrl.algorithms.datasets import Samples
+from hrl.algorithms.display import say
+from hrl.algorithms.monitor import Callback
+from hrl.config.options import refuse_unknown
+from hrl.config.training import SupervisedConfig
+from hrl.errors import UserError
+from hrl.learners.draws import seeded_globals
+from hrl.learners.networks import MLP
+from hrl.learners.optimiser import Optimiser
+from hrl.seeding import derive_seed
+from hrl.storage.checkpoints import (
+    RESUME,
+    Checkpoint,
+    damage_reported,
+    diverged,
+    read_checkpoint,
+    write_checkpoint,
+)
+from hrl.storage.reading import read_json
+from hrl.storage.run_directory import RunDirectory
+from hrl.storage.snapshots import pack, unpack
+
+NAME = "supervised"
+WIDTHS = (64, 64)
+_FREE = ("epochs", "verbose", "num_checkpoints", "device", "threads")  # to change on resuming
+_GROUPS = ("model", "optimiser")
+
+
+class _Record(NamedTuple):
+    started: str
+    settings: dict[str, Any]
+
+
+def _read_record(file: Path) -> _Record:
+    data = read_json(file)
+    if data.get("algorithm") != NAME or not isinstance(data.get(NAME), dict):
+        raise UserError(f"{file} is not of a supervised run; choose another log_dir")
+    return _Record(str(data.get("date/time")), data[NAME])
+
+
+def perceptron(shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """The default model: two ReLU layers, and a linear one."""
+    network = MLP([math.prod(shape), *WIDTHS, outputs], layer_norm=False)
+    network.initialise(torch.default_generator, xavier=True)
+    return nn.Sequential(nn.Unflatten(0, (-1, 1)), nn.Flatten(), network)
+
+
+class SupervisedTrainer:
+    """Fits a model to (input, target) pairs. One iteration is one epoch.
+
+    Args:
+        train, test: sequences of pairs, such as torch's data sets. With an attribute `classes`,
+            targets are the numbers of classes; otherwise the loss is the squared error.
+        factory: makes the model from the shape of an input and the number of outputs.
+        settings: `batch_size`, `learning_rate`, `device`, `threads` and `verbose`.
+
+    Attributes:
+        model: as trained so far.
+        progress: the share of the latest call's epochs that is done.
+    """
+
+    def __init__(
+        self,
+        train: Any,
+        test: Any = None,
+        factory: Callable[[tuple[int, ...], int], nn.Module] = perceptron,
+        **settings: Any,
+    ) -> None:
+        refuse_unknown(settings, "SupervisedTrainer", SupervisedConfig)
+        for name in settings.keys() & {"epochs", "seed", "eval_interval", "num_checkpoints"}:
+            raise UserError(f"{name} is an argument of learn; pass it there")
+        self._config, self._factory = SupervisedConfig(**settings), factory
+        hardware.check_device(self._config.device)
+        self._train = Samples.of(train, "training").to(self._config.device)
+        self._test = None if test is None else Samples.of(test, "test").to(self._config.device)
+        if self._test and self._test.shapes != self._train.shapes:
+            raise UserError("the test set's shapes differ from the training set's; make them agree")
+        self._build(self._config.seed)
+
+    def _build(self, seed: int) -> None:
+        with seeded_globals(derive_seed(seed, "model"), torch.device("cpu")):
+            self.model = self._factory(*self._train.shapes).to(self._config.device)
+        with torch.no_grad():
+            shape = list(self.model.eval()(self._train.inputs[:1]).shape)
+        if shape != (wanted := [1, self._train.shapes[1]]):
+            raise UserError(f"the model's output for one sample is {shape}; make it {wanted}")
+        learning = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self._optimiser = Optimiser(learning, self._config.learning_rate)
+        self._epochs, self._seconds, self.progress = 0, 0.0, 0.0
+
+    def learn(
+        self,
+        epochs: int,
+        log_dir: str | PathLike[str] | None = None,
+        seed: int = SupervisedConfig.seed,
+        eval_interval: int = SupervisedConfig.eval_interval,
+        num_checkpoints: int = SupervisedConfig.num_checkpoints,
+        *,
+        resume: bool = False,
+        callback: Callback | None = None,
+    ) -> None:
+        """Train a new model for `epochs`, or with `resume` the one in `log_dir` until it has them.
+
+        The other arguments are those of `RLAlgorithm.learn`, in epochs.
+        """
+        given = {"epochs": epochs, "seed": seed, "eval_interval": eval_interval}
+        config = replace(self._config, num_checkpoints=num_checkpoints, **given)  # type: ignore[arg-type]
+        if resume and log_dir is None:
+            raise UserError("resume needs a log_dir; name the run's directory")
+        with hardware.threads(config.threads), ExitStack() as stack:
+            directory = None
+            if log_dir is not None:
+                directory = RunDirectory(Path(log_dir), resume, _read_record)
+                stack.enter_context(closing(directory))
+            self._build(config.seed)
+            if directory:
+                self._open(directory, config)
+            self.progress, stopped = self._epochs / config.epochs, False
+            while self._epochs < config.epochs and not stopped:
+                stopped = self._iteration(config, directory, callback)
+
+    def evaluate(self) -> dict[str, float]:
+        """The `loss`, and the `accuracy` or `r2`, on the test set or else on the training set."""
+        samples = self._test or self._train
+        with torch.no_grad():
+            parts = map(self.model.eval(), samples.inputs.split(self._config.batch_size))
+            return samples.scores(torch.cat(list(parts)))
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Take the model of a checkpoint, or of a run's latest one."""
+        with damage_reported(path):
+            self.model.load_state_dict(read_checkpoint(path, ["model"]).tensors["model"])
+
+    def _open(self, directory: RunDirectory, config: SupervisedConfig) -> None:
+        settings = vars(config) | {"samples": len(self._train.inputs)}
+        if directory.found:
+            before = directory.found.settings
+            resuming.refuse_changes(before, settings, _FREE, "epochs", directory.path)
+            if checkpoint := resuming.newest_whole_checkpoint(
+                directory.path, _GROUPS, lambda _: None
+            ):
+                with damage_reported(directory.path):
+                    self._resume(checkpoint, directory)
+            else:
+                directory.start_over()
+        directory.describe(records.provenance() | {"algorithm": NAME, NAME: settings}, settings)
+
+    def _resume(self, checkpoint: Checkpoint, directory: RunDirectory) -> None:
+        self.model.load_state_dict(checkpoint.tensors["model"])
+        self._optimiser.load_state_dict(checkpoint.tensors["optimiser"])
+        stored = unpack(checkpoint.tensors[RESUME])
+        self._epochs, self._seconds = checkpoint.description["steps"], stored["seconds"]
+        directory.rewind(stored["logs"], self._epochs)
+
+    def _iteration(
+        self, config: SupervisedConfig, directory: RunDirectory | None, callback: Callback | None
+    ) -> bool:
+        """Train for an epoch and do what is then due. Returns whether the callback ends the run."""
+        started, loss = time.perf_counter(), self._epoch(config)
+        self._epochs = epoch = self._epochs + 1
+        self._seconds += time.perf_counter() - started
+        self.progress = epoch / config.epochs
+        totals = {"total/epochs": epoch, "total/steps": epoch, "total/duration": self._seconds}
+        rows: dict[str, dict[str, float]] = {"train": totals | {"loss": loss}}
+        if self._test and (epoch % config.eval_interval == 0 or epoch == config.epochs):
+            rows["eval_0"] = {"total_step": epoch} | (scores := self.evaluate())
+            if config.verbose:
+                say(f"epoch {epoch}: " + ", ".join(f"test {k} {v:.4g}" for k, v in scores.items()))
+        if directory:
+            directory.log_training(rows["train"], epoch)
+            if "eval_0" in rows:
+                directory.log_evaluation(0, rows["eval_0"], epoch)
+        if not math.isfinite(loss):
+            raise diverged("the loss")
+        stopped = any([callback(name, row) for name, row in rows.items()] if callback else ())
+        share = config.num_checkpoints / config.epochs
+        if directory and (
+            stopped or epoch == config.epochs or int(epoch * share) > int((epoch - 1) * share)
+        ):
+            self._save(directory)
+        return stopped
+
+    def _epoch(self, config: SupervisedConfig) -> float:
+        """Its draws depend on the seed and its number alone, so there is no generator to save."""
+        train, device, total = self._train, torch.device(config.device), 0.0
+        self.model.train()
+        with seeded_globals(derive_seed(config.seed, "epoch", self._epochs), device):
+            for rows in torch.randperm(len(train.inputs), device=device).split(config.batch_size):
+                self._optimiser.minimise(loss := train.loss(self.model(train.inputs[rows]), rows))
+                total += loss.item() * len(rows)
+        self.model.eval()
+        return total / len(train.inputs)
+
+    def _save(self, directory: RunDirectory) -> None:
+        tensors = {
+            "model": self.model.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            RESUME: pack({"seconds": self._seconds, "logs": directory.logs()}),
+        }
+        checkpoint = Checkpoint({"algorithm": NAME, "steps": self._epochs}, tensors)
+        write_checkpoint(Path(f"{directory.checkpoint_prefix}-{self._epochs}"), checkpoint, True)
