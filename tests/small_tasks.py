@@ -35,6 +35,7 @@ def scores(algorithm, args, name, episodes=100):
 
 def before_and_after(words, seed=0):
     algorithm, args = algorithm_of(words)
+    algorithm._policy.initialise(seed)  # the weights that it will start from
     before = scores(algorithm, args, "before", episodes=40)
     algorithm.learn(
         args.total_steps, None, seed, initial_exploration_steps=args.initial_exploration_steps

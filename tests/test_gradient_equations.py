@@ -98,7 +98,10 @@ def test_tracs_distances():
 
 
 def test_the_linear_baseline_recovers_its_own_features():
-    inputs, time = torch.randn(200, 2, generator=torch.manual_seed(0)), torch.arange(200)
+    inputs, time = (
+        torch.randn(200, 2, generator=torch.Generator().manual_seed(0)),
+        torch.arange(200),
+    )
     returns = (3 * inputs[:, 0] - inputs[:, 1] ** 2 + 2 * (time / 100) ** 3 + 1)[:, None]
     baseline = LinearBaseline(2, 1)
     assert not baseline(inputs, time).any()
@@ -251,10 +254,10 @@ def test_taped_updates_give_the_same_bits():
     def trained(taped):
         algorithm, _ = algorithm_of("Match --alg PPO --nb_rollout_steps 50 --n_minibatches 3")
         learner = algorithm._policy.learners[0]
-        tapes = learner._policy_step._tapes
-        learner._policy_step = learner._policy_step if taped else learner._adam_step
+        step = learner._policy_step
+        learner._policy_step = step if taped else learner._adam_step
         algorithm.learn(100, seed=0)
-        assert [bool(tape.kernels) for _, tape in tapes.values()] == [True, True] * taped
+        assert [bool(tape.kernels) for _, tape in step._tapes.values()] == [True, True] * taped
         return step_rules.flat(list(learner.actor.parameters()))
 
     assert trained(taped=True).equal(trained(taped=False))
@@ -275,7 +278,7 @@ def test_merlin_writes_to_the_first_of_the_least_used_slots():
 
 
 def test_merlins_divergence_is_that_of_two_gaussians():
-    shift, log_ratio, prior = torch.randn(3, 5, 2, generator=torch.manual_seed(0))
+    shift, log_ratio, prior = torch.randn(3, 5, 2, generator=torch.Generator().manual_seed(0))
     posterior = Normal(shift, ((prior + log_ratio) / 2).exp())
     expected = kl_divergence(posterior, Normal(0, (prior / 2).exp())).sum(-1)
     assert equations.latent_divergence(shift, log_ratio, prior).allclose(expected, atol=1e-5)

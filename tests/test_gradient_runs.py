@@ -45,9 +45,8 @@ def hrl(words):
 def train(words, folder, steps=60):
     sys.path.insert(0, str(ROOT / "examples"))
     evaluation = "--evaluate --nb_eval_episodes 2 --verbose 0 --log_interval 20"
-    hrl(
-        f"train {words} {evaluation} --model_params:layers 8 --log_dir {folder} --total_steps {steps}"
-    )
+    run = f"--log_dir {folder} --total_steps {steps}"
+    hrl(f"train {words} {evaluation} --model_params:layers 8 {run}")
 
 
 def weights(folder):

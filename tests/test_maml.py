@@ -56,7 +56,7 @@ def test_the_gradient_matches_finite_differences(words):
     algorithm, _ = algorithm_of(f"{TINY} --inner_lr 0.5 --alg {words}")
     learner = algorithm._policy.learner
     for parameter in learner.actor.parameters():  # off ReLU's kink
-        parameter.data.normal_(0, 0.3, generator=torch.manual_seed(1))
+        parameter.data.normal_(0, 0.3, generator=torch.Generator().manual_seed(1))
     (task,) = experience(algorithm, 1)
     task = [batch._make(column.double() for column in batch) for batch in task]
     parameters = list(learner.actor.double().parameters())

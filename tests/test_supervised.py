@@ -90,11 +90,10 @@ def test_bad_input(make, message):
 )
 def test_training_starts_from_a_cloned_expert(words):
     algorithm, args = algorithm_of(f"Match {words} --model_params:layers 16")
-    assert scores(algorithm, args, "before", 40) < 0.7
     seen = np.arange(100).reshape(-1, 1) // 3 % 2
-    algorithm.imitate(seen, seen, epochs=40, learning_rate=0.02)
+    algorithm.imitate(seen, 1 - seen, epochs=40, learning_rate=0.02)
     algorithm.learn(32, seed=5, initial_exploration_steps=0)
-    assert scores(algorithm, args, "after", 40) > 0.9
+    assert scores(algorithm, args, "after", 40) < 0.1  # as bad as this expert
 
 
 @pytest.mark.slow

@@ -183,6 +183,8 @@ class MERLINConfig(A2CConfig):
     )
     layers: tuple[int, ...] = like(LevelConfig, "layers", (200,))
     lstm_size: int = like(LevelConfig, "lstm_size", 64)
+    # The predictor's gradient would use up any bound.
+    max_grad_norm: float | None = like(OnPolicyConfig, "max_grad_norm", None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
