@@ -57,7 +57,7 @@ for name, factory in BROKEN.items():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("AntMaze --alg PPO", "Unknown algorithm: PPO; use one of TD3, SAC"),
+        ("AntMaze --alg DQN", "Unknown algorithm: DQN; use one of TD3, SAC"),
         ("antmaz", "(did you mean AntMaze?)"),
         ("Pendulum-v9", "(did you mean Pendulum-v1?)"),
         ("nowhere:make", "there is no module 'nowhere'"),
@@ -122,9 +122,9 @@ def test_mistakes_end_in_one_line_and_leave_no_file(command, message, capsys):
 
 
 @pytest.mark.parametrize("flag", ["--lam 0.9", "--max_kl 1"])
-def test_flags_of_missing_features_are_refused(flag, capsys):
+def test_flags_of_other_algorithms_are_refused(flag, capsys):
     line = refusal(capsys, "Point2DEnv", "--policy", "hrl", *flag.split())
-    assert f"{flag.split()[0].split(':')[-1].lstrip('-')} is not available" in line
+    assert f"TD3 does not use {flag.split()[0].lstrip('-')}" in line
 
 
 def test_flags_without_effect_draw_a_warning(capsys):

@@ -62,6 +62,18 @@ def test_the_options_page_runs():
     assert run_page("options.md")["algorithm"]._policy.learners[0].critics.own
 
 
+def test_the_on_policy_page_runs():
+    names = run_page("on-policy.md")
+    assert names["env"].action_space.contains(names["action"])
+    assert names["algorithm"]._policy.learners[0].updates == 1
+
+
+def test_the_supervised_page_runs():
+    names = run_page("supervised.md")
+    assert names["cloned"]["accuracy"] > 0.9
+    assert names["scores"]["r2"] > 0.9
+
+
 def test_the_api_page_runs():
     names = run_page("api.md")
     assert names["env"].action_space.contains(names["action"])

@@ -10,6 +10,8 @@ DDPG = """--alg DDPG --model_params:layers 16 16 --actor_lr 1e-3 --critic_lr 1e-
 SAC = """--alg SAC --model_params:layers 10 10 --actor_lr 3e-3 --critic_lr 1e-2 --tau 0.05
     --batch_size 64 --nb_train_steps 4 --initial_exploration_steps 500 --total_steps 250"""
 CONTINUOUS = f"{SAC} --target_entropy -1.609"  # ln 0.2
+TUG = f"""TugMatch {CONTINUOUS} --no_use_entropy_reward --actor_lr 1e-3 --gamma 0.9
+    --total_steps 1000"""
 SARSA = """--env_kwargs {"length":11} --alg SARSA --model_params:layers 16 16 --actor_lr 5e-3
     --critic_lr 2e-2 --noise_damping 0.5 --batch_size 256 --num_envs 32 --nb_rollout_steps 32
     --initial_exploration_steps 1920 --total_steps 16000"""
@@ -36,9 +38,7 @@ RECALL = """Recall --alg SAC --model_params:layers 16 --actor_lr 1e-2 --critic_l
         pytest.param(
             f"Match {CONTINUOUS} {THREE} --no_use_entropy_reward", 0.9, id="sac-vector", marks=slow
         ),
-        pytest.param(
-            f"TugMatch {CONTINUOUS} --reward_weights 2 1 --no_use_entropy_reward", 0.9, id="sac-tug"
-        ),
+        pytest.param(f"{TUG} --reward_weights 2 1", 0.9, id="sac-tug", marks=slow),
         pytest.param(
             f'Match {SAC} --critic_lr 1e-3 --env_kwargs {{"discrete":true}}',
             0.95,
@@ -72,11 +72,11 @@ def test_it_learns(words, bar):
 
 @pytest.mark.parametrize(
     "words",
-    [DDPG, pytest.param(f"{CONTINUOUS} --no_use_entropy_reward", marks=slow)],
+    [f"TugMatch {DDPG}", pytest.param(TUG, marks=slow)],
     ids=["ddpg", "sac"],
 )
 def test_the_other_weights_teach_the_opposite(words):
-    before, after = before_and_after(f"TugMatch {words} --reward_weights 1 2")
+    before, after = before_and_after(f"{words} --reward_weights 1 2")
     assert before > 0.3
     assert after <= 0.1
 

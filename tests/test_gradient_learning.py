@@ -17,7 +17,7 @@ PPO = f"--alg PPO {MANY} --learning_rate 0.01 --n_opt_epochs 4 --n_minibatches 4
 VPG = f"Match --alg VPG {DISCRETE} {MANY} --baseline linear --gamma 0.5 --total_steps 4800"
 RECALL = f"Recall {DISCRETE} {PPO} --total_steps 12000"
 MERLIN = """Recall --env_kwargs {"discrete":true,"length":14,"gap":10,"obs_dim":3} --num_envs 100
-    --nb_rollout_steps 600 --learning_rate 3e-3 --total_steps 180000 --gamma 1"""
+    --nb_rollout_steps 600 --learning_rate 3e-3 --total_steps 300000 --gamma 1"""
 MEMORY = """--alg MERLIN --latent_size 4 --lstm_size 4 --memory_slots 20 --coder_layers 0
     --reconstruction_weight 100 --sequence_length 6 --no_normalize_observations"""
 

@@ -71,6 +71,34 @@ def test_the_recipe_trains_and_resumes(name, columns, recwarn):
 
 
 @installed
+def test_a_task_of_ml1meta_keeps_its_hidden_goal_and_the_held_out_ones_are_others():
+    env, generator = (
+        gymnasium.make("hrl/ML1Meta-v0", task="reach").unwrapped,
+        np.random.default_rng(0),
+    )
+
+    def reward(task, seed=0):
+        env.set_task(task)
+        assert not env.reset(seed=seed)[0][36:].any()
+        return env.step(np.zeros(4, np.float32))[1]
+
+    assert reward(3) == reward(3, seed=1)
+    training, held_out = (
+        {reward(env.sample_task(generator, held)) for _ in range(30)} for held in (False, True)
+    )
+    assert len(training) > 10
+    assert not training & held_out
+
+
+@installed
+def test_maml_trains_on_ml1meta():
+    words = """train ML1Meta --alg MAML-TRPO --horizon 5 --meta_batch_size 2 --episodes_per_task 2
+        --total_steps 40 --evaluate --nb_eval_episodes 1 --log_dir run"""
+    main(words.split())
+    assert float(rows_of("run/eval_0.csv")[-1]["return_before"]) > 0
+
+
+@installed
 def test_an_unknown_task_suggests_the_nearest():
     with pytest.raises(ValueError, match=r"did you mean '?pick-place"):
         gymnasium.make("hrl/MT1-v0", task="pickplace")

@@ -121,12 +121,13 @@ class PolicyGradient(Trainer):
         metrics = self.fit(self.baseline, judged, sequences, self._value_step, self.generator)
         metrics |= self._improve(sequences)
         self.updates += 1
-        unexplained = (judged.returns - judged.value).var(correction=0)
+        errors, returns = judged.returns - judged.value, judged.returns
+        unexplained = errors.var(correction=0) / (returns.var(correction=0) + 1e-8)
         return metrics | {
             "entropy": old.entropy().mean(),
             "value": judged.value.mean(),
             "reward": steps.reward.mean(),
-            "explained_variance": 1 - unexplained / (judged.returns.var(correction=0) + 1e-8),
+            "explained_variance": (1 - unexplained).clamp(min=-1),  # returns may hardly vary
         }
 
     def fit(
