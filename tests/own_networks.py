@@ -14,7 +14,3 @@ def too_wide(inputs, outputs):
 
 def momentum(parameters, lr):
     return torch.optim.SGD(parameters, lr, momentum=0.5)
-
-
-def steady(inputs, outputs):
-    return nn.Sequential(nn.Linear(inputs, 5), nn.Tanh(), nn.Linear(5, outputs))

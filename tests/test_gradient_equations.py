@@ -106,7 +106,13 @@ def test_the_linear_baseline_recovers_its_own_features():
     baseline = LinearBaseline(2, 1)
     assert not baseline(inputs, time).any()
     baseline.fit(inputs, time, returns)
-    assert baseline(T([[20.0, 1]]), T([100])).item() == pytest.approx(30 - 1 + 2 + 1, abs=1e-2)
+    assert baseline(T([[2.0, 1]]), T([100])).item() == pytest.approx(6 - 1 + 2 + 1, abs=1e-2)
+    assert baseline(T([[2.0, 1]]), T([900])) == returns.max()
+
+
+def test_a_divergence_stays_finite_where_a_probability_rounds_to_zero():
+    old, new = (OneHotCategorical(logits=T([[0.0, x]])) for x in (0, -200))
+    assert equations.divergence(old, new).item() == pytest.approx(100 - math.log(2))
 
 
 def test_a_gradient_is_cut_to_its_bound():
@@ -173,7 +179,9 @@ def watched(algorithm):
     return seen
 
 
-@pytest.mark.parametrize("task", ["Match", "Bandit3", "Recall --lstm_size 4"])
+@pytest.mark.parametrize(
+    "task", ["Match --actor_factory own_networks:network", "Bandit3", "Recall --lstm_size 4"]
+)
 def test_trpo_keeps_within_its_bound(task):
     algorithm, _ = algorithm_of(f"{task} --alg TRPO --nb_rollout_steps 60 --max_kl 0.005")
     seen = watched(algorithm)
@@ -222,6 +230,41 @@ def test_entropy_is_paid_as_a_reward_under_max():
     steps, _, old, _ = seen[0]
     paid = learner.judge(steps, learner.new_baseline(), old).advantage - steps.reward[:, 0]
     assert paid.tolist() == pytest.approx([2 * math.log(3)] * 32, abs=1e-3)
+
+
+def test_that_entropy_is_paid_once_under_any_reward_weights():
+    words = "--entropy_method max --stop_entropy_gradient --baseline linear --gamma 0"
+    algorithm, _ = algorithm_of(f"TugMatch --alg A2C {words} --ent_coef 2 --reward_weights 1 -1")
+    seen, learner = watched(algorithm), algorithm._policy.learners[0]
+    algorithm.learn(32, seed=0)
+    steps, _, old, _ = seen[0]
+    paid = learner.judge(steps, learner.new_baseline(), old).advantage - steps.reward @ T([1.0, -1])
+    assert paid.tolist() == pytest.approx([math.log(2 * math.pi * math.e)] * 32, abs=1e-3)
+
+
+def test_a_linear_baseline_stays_sane_when_rollouts_cut_episodes():
+    algorithm, _ = algorithm_of("Pendulum-v1 --alg A2C --baseline linear")
+    seen = watched(algorithm)
+    algorithm.learn(640, seed=0)
+    assert all(-1700 < figures["value"] <= 0 for _, figures, _, _ in seen)  # a step pays -17 to 0
+
+
+def test_a_value_is_not_clipped_before_it_has_moved():
+    words = "Pendulum-v1 --alg PPO --nb_rollout_steps 50 --n_opt_epochs 1 --n_minibatches 1"
+    values = []
+    for clip in (0.01, -1):
+        algorithm, _ = algorithm_of(f"{words} --cliprange_vf {clip}")
+        seen = watched(algorithm)
+        algorithm.learn(150, seed=0)
+        values.append([float(figures["critic_loss"]) for _, figures, _, _ in seen])
+    assert values[0] == pytest.approx(values[1], rel=1e-3)
+
+
+def test_a_decision_that_an_update_interrupts_is_left_out():
+    algorithm, _ = algorithm_of("Pendulum-v1 --alg A2C --nb_rollout_steps 10 --action_repeat 4")
+    seen = watched(algorithm)
+    algorithm.learn(30, seed=0)
+    assert [steps.time.tolist() for steps, *_ in seen] == [[0, 1], [3, 4], [5, 6]]
 
 
 @pytest.mark.parametrize("words", ["PPO --lstm_size 3", "MERLIN --memory_slots 3"])

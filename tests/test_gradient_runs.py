@@ -24,7 +24,7 @@ CASES = {
     "ppo": f"Recall {PPO} --lstm_size 3 --sequence_length 4 --normalize_rewards",
     "trpo": f"TugMatch --alg trpo {SHORT} --reward_weights 2 -1 --model_params:act_fun relu",
     "vpg": f"Point2DEnv --horizon 7 --alg VPG {SHORT} --baseline linear",
-    "trac": f"FlipMatch --alg TRAC {SHORT} --actor_factory own_networks:steady",
+    "trac": f"FlipMatch --alg TRAC {SHORT} --actor_factory own_networks:network",
     "merlin": f"Recall --alg MERLIN {SHORT} --latent_size 2 --lstm_size 2 --memory_slots 3",
     "maml-ppo": f"Navigation2D --alg maml_ppo {MAML} --baseline neural",
     "maml-trpo": f"HalfCheetahDir --alg MAML-TRPO {MAML}",
@@ -65,7 +65,7 @@ def test_it_trains_resumes_exactly_and_is_evaluated(case, recwarn):
     assert not [w for w in recwarn if "approximate" in str(w.message)]
     assert np.isfinite(float(rows_of("whole/train.csv")[-1]["level_0/actor_loss"]))
 
-    again = {"trac": "--factory own_networks:steady"}.get(case, "")
+    again = {"trac": "--factory own_networks:network"}.get(case, "")
     again += f" --env_name {SPREAD.split()[0]}" * (SPREAD in CASES[case])
     hrl(f"eval whole --num_rollouts 1 --no_render {again}")
 
@@ -145,6 +145,9 @@ def test_a_central_value_sees_the_others_and_no_action():
         ("Navigation2D --alg MAML-PPO --lstm_size 4", "does not use lstm_size"),
         (f"{SPREAD} --alg MAML-TRPO", "adapts one agent"),
         (f"{SPREAD} --alg MERLIN --maddpg", "no critic that could see the team"),
+        ("Match --alg PPO --nb_rollout_steps 1", "one centred advantage is 0"),
+        ("Bandit3 --alg PPO --initial_std 2", "initial_std is for continuous actions"),
+        ("Match --alg MERLIN --memory_slots 1000000000", "smaller layers or memory"),
         ("Match --alg OWN", "name it with --learner"),
         ("Match --alg OWN --learner torch.nn:Linear", "no subclass of hrl.Learner"),
     ],

@@ -45,6 +45,21 @@ def with_dropout(shape, outputs):
     return nn.Sequential(nn.Linear(*shape, 8), nn.Dropout(), nn.Linear(8, outputs))
 
 
+def test_a_part_of_a_data_set_keeps_its_classes():
+    assert "accuracy" in SupervisedTrainer(torch.utils.data.Subset(blobs(0), range(9))).evaluate()
+
+
+def test_tied_weights_and_batch_norm_train_and_are_saved():
+    def tied(shape, outputs):
+        layer = nn.Linear(3, 3)
+        return nn.Sequential(layer, nn.BatchNorm1d(3), layer, nn.Linear(3, outputs))
+
+    trainer, loaded = (SupervisedTrainer(line(0), factory=tied, batch_size=299) for _ in range(2))
+    trainer.learn(1, "run")
+    loaded.load("run")
+    assert loaded.evaluate() == trainer.evaluate()
+
+
 def test_progress_and_an_exact_resume():
     whole, first, second = (SupervisedTrainer(line(0), factory=with_dropout) for _ in range(3))
     state = torch.get_rng_state()
@@ -70,7 +85,10 @@ def test_progress_and_an_exact_resume():
     ("make", "message"),
     [
         (lambda: SupervisedTrainer(line(0)).learn(0), "epochs is 0"),
-        (lambda: SupervisedTrainer([]), "not one or more"),
+        (lambda: SupervisedTrainer([]), "no list of one or more"),
+        (lambda: SupervisedTrainer(zip([1], [1], strict=True)), "no list of one or more"),
+        (lambda: SupervisedTrainer(line(0), factory=nn.Linear(3, 2)), "makes no model"),
+        (lambda: algorithm_of("Bandit3 --alg SAC")[0].imitate([], [], 1), "no actor to train"),
         (lambda: SupervisedTrainer([([1], 1), ([1, 2], 1)]), "give each input one shape"),
         (lambda: SupervisedTrainer([([np.nan], 1)]), "holds a NaN"),
         (lambda: SupervisedTrainer(Blobs([([1], 3)])), "from 0 to 2"),

@@ -44,14 +44,16 @@ def explore(controller: Controller, envs: Environments, episodes: int, seed: int
 class ExplorationPolicy(TrainedPolicy):
     """A copy of a meta-policy, to adapt to one task."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, horizon: int | None) -> None:
         super().__init__(controller.task, controller)
-        self.network = controller
+        self.network, self._horizon = controller, horizon
 
     def explore(self, env: Any, episodes: int = 10, seed: int = 0) -> Explored:
         """Play in `env`, whose task has been set. `adapt_policy` takes the result."""
+        if episodes < 1:
+            raise UserError(f"episodes is {episodes}; use 1 or more")
         roster = Roster.of_one(self._task)
-        envs = evaluation_batch(lambda: registry.adapted(env, None), roster, None)
+        envs = evaluation_batch(lambda: registry.adapted(env, self._horizon), roster, None)
         return explore(self.network, envs, episodes, seed)
 
 

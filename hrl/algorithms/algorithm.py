@@ -259,13 +259,15 @@ class RLAlgorithm:
 
     def get_exploration_policy(self) -> adaptation.ExplorationPolicy:
         """Under MAML, an independent copy of the policy, to `explore` a task with."""
-        return adaptation.ExplorationPolicy(self._meta_policy.copy())
+        return adaptation.ExplorationPolicy(self._meta_policy.copy(), self._loop.horizon)
 
     def adapt_policy(
         self, policy: adaptation.ExplorationPolicy, episodes: adaptation.Explored
     ) -> adaptation.ExplorationPolicy:
         """Take one inner step in that copy, on the `episodes` that it explored, and return it."""
         meta = self._meta_policy
+        if not isinstance(episodes, adaptation.Explored):
+            raise UserError("episodes are not from policy.explore(env); pass what that returns")
         meta.adapt(policy.network, meta.judge(policy.network, episodes.waves, episodes.seed))
         return policy
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.data import Subset
 
 from hrl.errors import UserError
 
@@ -20,16 +21,17 @@ class Samples(NamedTuple):
     @classmethod
     def of(cls, data: Any, name: str) -> Self:
         """From a sequence of (input, target) pairs, which has `classes` if those are labels."""
-        pairs, classes = [data[i] for i in range(len(data))], len(getattr(data, "classes", ()))
+        classes = _classes_of(data)
         try:
+            pairs = [data[i] for i in range(len(data))]
             inputs, targets = (
                 torch.from_numpy(np.stack([np.asarray(x, np.float32) for x in column]))
                 for column in zip(*pairs, strict=True)
             )
         except (TypeError, ValueError):
             raise UserError(
-                f"the {name} set is not one or more (input, target) pairs; give each input one "
-                "shape, and each target"
+                f"the {name} set is no list of one or more (input, target) pairs; give each input "
+                "one shape, and each target"
             ) from None
         if not (inputs.isfinite().all() and targets.isfinite().all()):
             raise UserError(f"the {name} set holds a NaN or an infinity; leave those samples out")
@@ -64,3 +66,9 @@ class Samples(NamedTuple):
         else:
             figure = {"r2": 1 - loss / self.targets.var(0, correction=0).mean()}
         return {name: value.item() for name, value in ({"loss": loss} | figure).items()}
+
+
+def _classes_of(data: Any) -> int:
+    if isinstance(data, Subset) and not hasattr(data, "classes"):  # as random_split gives
+        return _classes_of(data.dataset)
+    return len(getattr(data, "classes", ()))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hrl.algorithms.supervised import SupervisedTrainer
 from hrl.errors import UserError
-from hrl.learners.choosers import Chooser
+from hrl.learners.choosers import BoltzmannActor, Chooser
 from hrl.learners.gradient.actors import NormalActor
 from hrl.policies.controller import Acting, Controller
 
@@ -51,6 +51,8 @@ def imitation(
             "imitate trains one actor without a memory; use a flat policy, --shared in a team, "
             "and lstm_size 0"
         )
+    if isinstance(controller.actors[0], BoltzmannActor):
+        raise UserError("discrete SAC has no actor to train; imitate with another algorithm")
     task = controller.task
     if not len(observations) == len(actions) >= HELD_OUT:
         raise UserError(
@@ -58,15 +60,17 @@ def imitation(
             f"give one action for each, and {HELD_OUT} or more"
         )
     seen = torch.from_numpy(np.stack([task.flatten(each, None) for each in observations]))
-    taken = np.asarray(actions, np.float32).reshape(len(actions), -1)
-    if taken.shape[1] != (size := int(np.prod(task.action_shape))):
-        raise UserError(f"each action has {taken.shape[1]} entries; give the environment's {size}")
+    size = int(np.prod(task.action_shape))
+    for other in set(map(np.size, actions)) - {size}:
+        raise UserError(f"an action has {other} entries; give the environment's {size}")
+    taken = np.array([np.ravel(action) for action in actions], np.float32)
     if task.choices:  # each action's number among all
         table = task.env_actions(np.eye(task.choices)).reshape(task.choices, 1, -1)
         fits = (table == taken).all(-1)
         targets = torch.from_numpy(np.where(fits.any(0), fits.argmax(0), -1))
     else:
-        targets = controller.actions.to_unit(torch.from_numpy(taken).to(controller.device)).cpu()
+        targets = controller.actions.to_unit(torch.from_numpy(taken).to(controller.device))
+        targets = targets.cpu().clamp(-1, 1)  # the actor can give no more
     train, test = _Pairs(), _Pairs()
     train.classes = test.classes = range(task.choices)
     for number, pair in enumerate(zip(seen, targets, strict=True)):

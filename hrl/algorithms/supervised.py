@@ -83,7 +83,7 @@ class SupervisedTrainer:
     ) -> None:
         refuse_unknown(settings, "SupervisedTrainer", SupervisedConfig)
         for name in settings.keys() & {"epochs", "seed", "eval_interval", "num_checkpoints"}:
-            raise UserError(f"{name} is an argument of learn; pass it there")
+            raise UserError(f"{name} is an argument of SupervisedTrainer.learn; leave it out here")
         self._config, self._factory = SupervisedConfig(**settings), factory
         hardware.check_device(self._config.device)
         self._train = Samples.of(train, "training").to(self._config.device)
@@ -94,7 +94,14 @@ class SupervisedTrainer:
 
     def _build(self, seed: int) -> None:
         with seeded_globals(derive_seed(seed, "model"), torch.device("cpu")):
-            self.model = self._factory(*self._train.shapes).to(self._config.device)
+            factory = self._factory
+            model = None if isinstance(factory, nn.Module) else factory(*self._train.shapes)
+        if not isinstance(model, nn.Module):
+            raise UserError(
+                "factory makes no model; give a function from the shape of an input and the number "
+                "of outputs to a new torch.nn.Module"
+            )
+        self.model = model.to(self._config.device)
         with torch.no_grad():
             shape = list(self.model.eval()(self._train.inputs[:1]).shape)
         if shape != (wanted := [1, self._train.shapes[1]]):
@@ -200,7 +207,8 @@ class SupervisedTrainer:
         train, device, total = self._train, torch.device(config.device), 0.0
         self.model.train()
         with seeded_globals(derive_seed(config.seed, "epoch", self._epochs), device):
-            for rows in torch.randperm(len(train.inputs), device=device).split(config.batch_size):
+            order = torch.randperm(len(train.inputs), device=device)
+            for rows in order.tensor_split(math.ceil(len(order) / config.batch_size)):
                 self._optimiser.minimise(loss := train.loss(self.model(train.inputs[rows]), rows))
                 total += loss.item() * len(rows)
         self.model.eval()
@@ -208,7 +216,7 @@ class SupervisedTrainer:
 
     def _save(self, directory: RunDirectory) -> None:
         tensors = {
-            "model": self.model.state_dict(),
+            "model": {name: t.clone() for name, t in self.model.state_dict().items()},  # if tied
             "optimiser": self._optimiser.state_dict(),
             RESUME: pack({"seconds": self._seconds, "logs": directory.logs()}),
         }

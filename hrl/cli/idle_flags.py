@@ -54,6 +54,17 @@ def warn_of_idle_flags(
             "without --ent_coef",
             not args.ent_coef,
         ),
+        (
+            ["ent_coef"],
+            "with --stop_entropy_gradient, unless --entropy_method is max",
+            args.stop_entropy_gradient and args.entropy_method != "max",
+        ),
+        (["critic_factory"], f"with {algorithm}", algorithm == "OWN-REPLAY"),
+        (
+            ["optimiser_factory"],
+            "with TRPO's step and the linear baseline",
+            algorithm.endswith("TRPO") and baseline == "linear",
+        ),
         (["whole_buffer", "clear_buffer"], "with --on_policy", sarsa and args.on_policy),
         (["critic_layers", "critic_layer_norm"], "with --critic_factory", args.critic_factory),
         (

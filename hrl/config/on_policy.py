@@ -173,7 +173,7 @@ class MERLINConfig(A2CConfig):
 
     _unused = (
         *A2CConfig._unused,
-        *("baseline", "vf_iters", "vf_stepsize", "vf_batch_size", "max_shift"),
+        *("baseline", "vf_iters", "vf_stepsize", "vf_batch_size", "max_shift", "critic_layer_norm"),
     )
     latent_size: int = setting(16, "entries of the latent state", AT_LEAST_ONE)
     memory_slots: int = setting(64, "latent states that the memory holds", AT_LEAST_ONE)
@@ -224,7 +224,7 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
 class MAMLTRPOConfig(MAMLConfig, TRPOConfig):
     """MAML whose outer step is TRPO's."""
 
-    _unused = (*TRPOConfig._unused, *_OF_MEMORY)
+    _unused = (*TRPOConfig._unused, *_OF_MEMORY, "final_lr_scale")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -217,6 +217,11 @@ class PolicySettings:
         """On policy, these settings with room for one rollout and the decisions that it cuts."""
         if not self.on_policy:
             return self
+        single = rollout == 1 and "nb_rollout_steps" not in ALGORITHMS[self.algorithm].unused
+        if single and getattr(self.levels[0], "center_adv", False):
+            raise UserError(
+                "nb_rollout_steps is 1, and one centred advantage is 0; leave it out, or raise it"
+            )
         size = rollout + environments * self.periods[0]
         return replace(self, experience=replace(self.experience, buffer_size=size))
 

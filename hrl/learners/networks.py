@@ -113,7 +113,8 @@ class MLP(nn.Module):
             if self.activations:
                 x = backprop.forward(x, layers, activate=partial(self.activations, learns=learns))
             elif self.own:
-                x = self.own(x, learns)
+                # Ratios and divergences need the policy that acted, so it has no dropout.
+                x = self.own(x, learns and not self.plain)
             return x if member is None else x[member]
         if member is not None:
             x = x[member] if x.ndim == 3 else x

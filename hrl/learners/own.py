@@ -1,5 +1,6 @@
 """The user's own learner, and what runs it in either loop."""
 
+import inspect
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -60,6 +61,12 @@ class _Host:
             raise UserError(
                 f"learner {name_of_code(kind)} is no subclass of hrl.Learner with a loss; name one"
             )
+        try:
+            inspect.signature(kind.__init__).bind("self", "observation_size", "action_size")
+        except TypeError:
+            raise UserError(
+                f"{kind.__name__}.__init__ must take (observation_size, action_size); add them"
+            ) from None
         self._actor, self._generator = actor, generator
         self._make = lambda: kind(actor.config.wiring.inputs, actor.action_size)
         with seeded_globals(0, generator.device):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hrl.config.on_policy import MERLINConfig
 from hrl.config.policy import PolicySettings
 from hrl.config.training import LoopConfig
 from hrl.envs.teams.roster import Roster
@@ -214,11 +215,15 @@ def network_bytes(settings: PolicySettings) -> int:
             weights += members * sum(a * b for a, b in pairwise((1, *widths)))
             weights += members * 4 * level.lstm_size * (level.lstm_size + widths[0])
         activations.append(rows * sum(n * (sum(w) + 8 * level.lstm_size) for n, w in ensembles))
+        if isinstance(level, MERLINConfig):
+            weights += 32 * level.latent_size**2
+            activations.append(level.window * level.latent_size * level.memory_slots)
     return 4 * COPIES * (weights + max(activations))
 
 
 def check_network_size(settings: PolicySettings, device: torch.device, policies: int = 1) -> None:
     """Raise unless that many policies fit in memory."""
     if policies * network_bytes(settings) > free_memory(device):
-        fix = "--shared, or " * (policies > 1) + "smaller layers or batch_size"
+        other = "memory" if settings.on_policy else "batch_size"
+        fix = "--shared, or " * (policies > 1) + f"smaller layers or {other}"
         raise UserError(f"the networks do not fit in memory; use {fix}")

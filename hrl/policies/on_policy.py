@@ -19,7 +19,9 @@ from hrl.storage.snapshots import Snapshot
 class OnPolicy(BasePolicy[PolicyGradient]):
     """Each algorithm's module binds the class attributes."""
 
-    columns: ClassVar[dict[str, Column]] = {"time": Column(dtype=torch.int64)}
+    columns: ClassVar[dict[str, Column]] = dict.fromkeys(
+        ("time", "updates"), Column(dtype=torch.int64)
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -32,7 +34,9 @@ class OnPolicy(BasePolicy[PolicyGradient]):
         )
 
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
-        super().store(step, {**extras, "time": torch.from_numpy(self._times)})
+        times = torch.from_numpy(self._times)
+        updates = torch.full_like(times, self.learners[0].updates)
+        super().store(step, {**extras, "time": times, "updates": updates})
 
     def _stored(self, step: Step, decided: np.ndarray) -> None:
         self._times = (self._times + decided) * (step.present & ~step.ended)
@@ -40,6 +44,8 @@ class OnPolicy(BasePolicy[PolicyGradient]):
     def update(self, progress: float) -> None:
         decisions, (learner,) = self.replay.decisions[0], self.learners
         rows, decisions.forgotten = decisions.since(decisions.forgotten), decisions.closed
+        # An action that was still being repeated at the last update is an earlier policy's.
+        rows = rows[self.replay.get("updates", rows) == learner.updates]
         if not len(rows):
             return
         with torch.no_grad():

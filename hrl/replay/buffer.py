@@ -206,5 +206,6 @@ def _check_memory(needed: int, capacity: int, device: torch.device) -> None:
     if needed > free:
         raise UserError(
             f"a replay buffer of {capacity} steps needs {needed / 1e9:,.1f} GB and "
-            f"{free / 1e9:,.1f} GB are free; use a buffer_size below {capacity * free // needed}"
+            f"{free / 1e9:,.1f} GB are free; use a buffer_size below {capacity * free // needed} "
+            "(on policy, nb_rollout_steps)"
         )

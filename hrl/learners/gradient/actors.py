@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 from torch.distributions import Distribution, Independent, Normal, OneHotCategorical
 
 from hrl.config.on_policy import DistributionConfig
+from hrl.errors import UserError
 from hrl.learners.actors import Actor
 from hrl.learners.choosers import Chooser
 from hrl.learners.draws import normal_like
@@ -82,5 +83,10 @@ class SoftmaxActor(Stochastic, Chooser):
 
 def stochastic_actor(input_size: int, action_size: int, config: DistributionConfig) -> Stochastic:
     """The actor for the level's kind of action."""
+    for name in ("initial_std", "action_scale"):
+        if config.wiring.discrete and getattr(config, name) != getattr(DistributionConfig, name):
+            raise UserError(
+                f"{name} is for continuous actions, and these are discrete; leave it out"
+            )
     kind = SoftmaxActor if config.wiring.discrete else NormalActor
     return kind(actor_network(input_size, action_size, config), action_size, config)

@@ -13,13 +13,19 @@ CLIP, TIME_UNIT, RIDGE, TRIES = 10, 100, 1e-5, 5
 
 
 class LinearBaseline(nn.Module):
-    """Ridge regression on the inputs, their squares, and powers of the time (Duan et al. 2016)."""
+    """Ridge regression on the inputs, their squares, and powers of the time (Duan et al. 2016).
+
+    It keeps within the returns that it was fitted to. Its values at later times bootstrap the next
+    rollout's returns, and a polynomial that is left to extrapolate makes those diverge.
+    """
 
     weights: Tensor
+    bounds: Tensor
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.register_buffer("weights", torch.zeros(2 * inputs + 4, outputs, dtype=torch.float64))
+        self.register_buffer("bounds", torch.zeros(2, outputs, dtype=torch.float64))
 
     @staticmethod
     def _features(inputs: Tensor, time: Tensor) -> Tensor:
@@ -27,11 +33,12 @@ class LinearBaseline(nn.Module):
         return torch.cat([seen, seen**2, u, u**2, u**3, torch.ones_like(u)], -1)
 
     def forward(self, inputs: Tensor, time: Tensor) -> Tensor:
-        return (self._features(inputs, time) @ self.weights).to(inputs.dtype)
+        return (self._features(inputs, time) @ self.weights).clamp(*self.bounds).to(inputs.dtype)
 
     def fit(self, inputs: Tensor, time: Tensor, returns: Tensor) -> None:
         """Solve for the weights. If that fails, the ridge grows tenfold."""
         x = self._features(inputs, time)
+        self.bounds.copy_(torch.stack(returns.aminmax(dim=0)))
         gram, eye = x.mT @ x, torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
         for attempt in range(TRIES):
             ridged = gram + RIDGE * 10**attempt * eye
@@ -47,6 +54,7 @@ class NeuralBaseline(nn.Module):
     sums: Tensor
     shift: Tensor
     scale: Tensor
+    earlier: Tensor  # the shift and the scale in which the present rollout was judged
 
     def __init__(self, network: MLP, outputs: int, config: OnPolicyConfig) -> None:
         super().__init__()
@@ -59,6 +67,7 @@ class NeuralBaseline(nn.Module):
         self.register_buffer("sums", torch.zeros(2, outputs, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(outputs))
         self.register_buffer("scale", torch.ones(outputs))
+        self.register_buffer("earlier", torch.stack([self.shift, self.scale]), persistent=False)
 
     def initialise(self, generator: Generator) -> None:
         """Draw the first weights."""
@@ -70,6 +79,7 @@ class NeuralBaseline(nn.Module):
     def note(self, returns: Tensor) -> None:
         """Take [N, k] returns into its units."""
         if self._config.normalize_values:
+            self.earlier.copy_(torch.stack([self.shift, self.scale]))
             shift, scale = standardisation(self.count, self.sums, returns)
             self.shift.copy_(shift)
             self.scale.copy_(scale)
@@ -78,7 +88,8 @@ class NeuralBaseline(nn.Module):
         """Its mean error on the batch's returns. `inputs` take the place of the batch's."""
         if inputs is None:
             inputs = unrolled(self.network.lstm, batch.critic_input, self._config.window)
-        old, target = ((x - self.shift) * self.scale for x in (batch.value, batch.returns))
+        old = (batch.value - self.earlier[0]) * self.earlier[1]
+        target = (batch.returns - self.shift) * self.scale
         error = equations.squared_error(self.network.forward(inputs), old, target, self._clip)
         if self.log_std is not None:
             error = error / 2 * (-2 * self.log_std).exp() + self.log_std

@@ -69,11 +69,18 @@ def squared_error(value: Tensor, old: Tensor, target: Tensor, clip: float | None
     return torch.maximum(error, (old + (value - old).clamp(-clip, clip) - target).square())
 
 
+def divergence(old: Distribution, new: Distribution) -> Tensor:
+    """[N] KL(old || new). Torch's is infinite once a probability rounds to 0."""
+    if isinstance(old, OneHotCategorical) and isinstance(new, OneHotCategorical):
+        return (old.probs * (old.logits - new.logits)).sum(-1)
+    return kl_divergence(old, new)
+
+
 def policy_distance(old: Distribution, new: Distribution) -> Tensor:
     """[N] TRAC's squared distance."""
     if isinstance(old, OneHotCategorical) and isinstance(new, OneHotCategorical):
         return ((old.logits - new.logits) * (old.probs + new.probs > 0)).square().sum(-1)
-    return kl_divergence(old, new) + kl_divergence(new, old)
+    return divergence(old, new) + divergence(new, old)
 
 
 def latent_divergence(shift: Tensor, log_ratio: Tensor, prior_log_variance: Tensor) -> Tensor:

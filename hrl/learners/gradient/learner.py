@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, kl_divergence
+from torch.distributions import Distribution
 
 from hrl.config.on_policy import OnPolicyConfig, PPOConfig, TRPOConfig
 from hrl.learners.actors import Actor
@@ -95,7 +95,8 @@ class PolicyGradient(Trainer):
         """Work out the advantages of steps that `policy` took."""
         config, reward, (value, last) = self.config, steps.reward, self.values(steps, baseline)
         if config.entropy_method == "max":
-            reward = reward + equations.entropy_bonus(policy, config).unsqueeze(-1)
+            shares = self._weights / (self._weights @ self._weights)  # weighted, they sum to 1
+            reward = reward + equations.entropy_bonus(policy, config).unsqueeze(-1) * shares
         estimate = partial(equations.advantages, reward, steps.discount, steps.goes_on, value, last)
         advantage = estimate(config.lam if lam is None else lam)
         weighted = advantage @ self._weights.to(advantage)
@@ -189,7 +190,7 @@ class PolicyGradient(Trainer):
 
         def measure() -> tuple[Tensor, Tensor]:
             new = self.policy(batch)
-            return self.policy_loss(new, batch), batch.mean(kl_divergence(old, new))
+            return self.policy_loss(new, batch), batch.mean(equations.divergence(old, new))
 
         def distance() -> Tensor:
             return batch.mean(equations.policy_distance(old, self.policy(batch))).sqrt()

@@ -5,12 +5,12 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution, kl_divergence
+from torch.distributions import Distribution
 from torch.func import functional_call
 
 from hrl.config.on_policy import MAMLConfig, TRPOConfig
 from hrl.learners.core import Metrics
-from hrl.learners.gradient import step_rules
+from hrl.learners.gradient import equations, step_rules
 from hrl.learners.gradient.actors import Stochastic
 from hrl.learners.gradient.baselines import NeuralBaseline
 from hrl.learners.gradient.experience import Judged, Sequences, Steps
@@ -95,8 +95,8 @@ class MAML(PolicyGradient):
         def measure() -> tuple[Tensor, Tensor]:
             news = map(self.final_policy, tasks)
             figures = [
-                torch.stack([self.policy_loss(new, task[-1]), kl_divergence(old, new).mean()])
-                for old, new, task in zip(olds, news, tasks, strict=True)
+                torch.stack([self.policy_loss(new, last), equations.divergence(old, new).mean()])
+                for old, new, (*_, last) in zip(olds, news, tasks, strict=True)
             ]
             loss, divergence = torch.stack(figures).mean(0)
             return loss, divergence
