@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -78,3 +80,23 @@ def test_the_api_page_runs():
     names = run_page("api.md")
     assert names["env"].action_space.contains(names["action"])
     assert Path("data/maze/checkpoints/itr-160").is_dir()
+
+
+def training_commands():
+    """Those of the manual that need no file of the reader's."""
+    text = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    lines = re.findall(r"^(?:hrl train|python run/run_(?!eval)).*", text, re.MULTILINE)
+    return sorted({x for x in lines if not re.search(r"my_module|\.txt|--pretrain_path", x)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", training_commands())
+def test_a_training_command_of_the_manual_runs(command):
+    Path("examples").symlink_to(ROOT / "examples")
+    program, *words = shlex.split(command, comments=True)
+    words = ["-m", "hrl", *words] if program == "hrl" else [ROOT / words[0], *words[1:]]
+    words += ["--total_steps", "48", "--horizon", "10", "--n_training", "1", "--log_dir", "run"]
+    if not re.search("PPO|TRPO", command):
+        words += ["--initial_exploration_steps", "480"]
+    subprocess.run([sys.executable, *words], check=True)
+    assert list(Path("run/checkpoints").iterdir())

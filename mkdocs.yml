@@ -1,0 +1,39 @@
+site_name: hrl
+theme: readthedocs
+hooks: [docs/site_hooks.py]
+exclude_docs: "*.py"
+markdown_extensions: [tables]
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Getting started: index.md
+  - Environments:
+      - environments.md
+      - tasks.md
+      - mazes.md
+      - traffic.md
+      - check.md
+  - Learners:
+      - algorithms.md
+      - options.md
+      - on-policy.md
+      - supervised.md
+      - methods.md
+      - own-method.md
+      - fast.md
+      - teams.md
+  - Experiments:
+      - runs.md
+      - sweeps.md
+      - plots.md
+      - evaluation.md
+      - pictures.md
+      - export.md
+      - speed.md
+  - Reference:
+      - flags.md
+      - api.md
+      - results.md
+      - h-baselines.md
+      - architecture.md
