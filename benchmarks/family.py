@@ -35,7 +35,7 @@ META_CASES = {
     "navigation-ppo": f"{_NAVIGATION} --alg MAML-PPO",
     "navigation-trpo": f"{_NAVIGATION} --alg MAML-TRPO",
     "cheetah-trpo": f"HalfCheetahDir {_META} --alg MAML-TRPO --total_steps 8000000 "
-    "--eval_interval 1600000 --save_interval 1600000",
+    "--eval_interval 1600000 --save_interval 1600000 --inner_lr 0.5 --action_scale 3",
 }
 
 

@@ -10,8 +10,8 @@ DDPG = """--alg DDPG --model_params:layers 16 16 --actor_lr 1e-3 --critic_lr 1e-
 SAC = """--alg SAC --model_params:layers 10 10 --actor_lr 3e-3 --critic_lr 1e-2 --tau 0.05
     --batch_size 64 --nb_train_steps 4 --initial_exploration_steps 500 --total_steps 250"""
 CONTINUOUS = f"{SAC} --target_entropy -1.609"  # ln 0.2
-TUG = f"""TugMatch {CONTINUOUS} --no_use_entropy_reward --actor_lr 1e-3 --gamma 0.9
-    --total_steps 1000"""
+PATIENT = f"{CONTINUOUS} --actor_lr 1e-3 --gamma 0.9 --total_steps 1000"
+TUG = f"TugMatch {PATIENT} --no_use_entropy_reward"
 SARSA = """--env_kwargs {"length":11} --alg SARSA --model_params:layers 16 16 --actor_lr 5e-3
     --critic_lr 2e-2 --noise_damping 0.5 --batch_size 256 --num_envs 32 --nb_rollout_steps 32
     --initial_exploration_steps 1920 --total_steps 16000"""
@@ -34,9 +34,9 @@ RECALL = """Recall --alg SAC --model_params:layers 16 --actor_lr 1e-2 --critic_l
             marks=slow,
         ),
         pytest.param(f"TugMatch {DDPG} --reward_weights 2 1", 0.9, id="ddpg-tug", marks=slow),
-        pytest.param(f"Match {CONTINUOUS}", 0.9, id="sac", marks=slow),
+        pytest.param(f"Match {PATIENT}", 0.9, id="sac", marks=slow),
         pytest.param(
-            f"Match {CONTINUOUS} {THREE} --no_use_entropy_reward", 0.9, id="sac-vector", marks=slow
+            f"Match {PATIENT} {THREE} --no_use_entropy_reward", 0.9, id="sac-vector", marks=slow
         ),
         pytest.param(f"{TUG} --reward_weights 2 1", 0.9, id="sac-tug", marks=slow),
         pytest.param(

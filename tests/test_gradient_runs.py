@@ -89,7 +89,7 @@ def test_a_sweep_mixes_both_loops(capsys):
         "sweep Match --vary alg TD3 A2C --seeds 1 --total_steps 64 --log_interval 32 --log_dir s"
     )
     hrl(sweep)
-    hrl(f"{sweep} --resume")
+    hrl(sweep)
     assert len(list(Path("s").glob("**/checkpoints/itr-64"))) == 2
 
 

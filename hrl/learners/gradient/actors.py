@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.distributions import Distribution, Independent, Normal, OneHotCategorical
 
-from hrl.config.on_policy import DistributionConfig
+from hrl.config.on_policy import DistributionConfig, MAMLConfig
 from hrl.errors import UserError
 from hrl.learners.actors import Actor
 from hrl.learners.choosers import Chooser
@@ -24,7 +24,9 @@ class Stochastic(Actor):
         network.plain = True
 
     def initialise(self, generator: Generator) -> None:
-        self.network.initialise(generator, xavier=True)
+        # A last layer near zero would hide all earlier ones from MAML's inner step.
+        quiet = not isinstance(self.config, MAMLConfig)
+        self.network.initialise(generator, xavier=True, quiet=quiet)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         """[B, A] means, or logits."""
