@@ -30,7 +30,7 @@ CASES = {  # the column that counts, and the command
     "MT10": ("success_rate", "MT10 --alg SAC --horizon 200"),
 }
 _META = "--num_envs 20 --evaluate --nb_eval_episodes 5 --nb_final_eval_episodes 40"
-_NAVIGATION = f"Navigation2D {_META} --total_steps 640000 --eval_interval 320000"
+_NAVIGATION = f"Navigation2D {_META} --total_steps 320000 --eval_interval 320000"
 META_CASES = {
     "navigation-ppo": f"{_NAVIGATION} --alg MAML-PPO",
     "navigation-trpo": f"{_NAVIGATION} --alg MAML-TRPO",

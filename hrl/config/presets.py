@@ -207,7 +207,7 @@ _MERGE = _SMALL | {
 }
 
 _ARM = _SMALL | {
-    "total_steps": 90_000,
+    "total_steps": 60_000,
     "initial_exploration_steps": 4000,
     "buffer_size": 1_000_000,
     "num_envs": 10,
@@ -218,10 +218,9 @@ _ARM = _SMALL | {
     "nb_final_eval_episodes": 50,
     "log_interval": 10_000,
     "eval_interval": 30_000,
-    "normalize_rewards": True,
     "layers": [128, 128],
     "actor_lr": 1e-3,
-    "gamma": 0.97,
+    "gamma": 0.9,  # the last centimetres change the reward little, and a longer sum drowns them
     "n_step": 3,
     "initial_temperature": 0.1,
 }
@@ -234,6 +233,8 @@ _ARMS = _ARM | {
     "eval_interval": 250_000,
     "save_interval": 250_000,
     "layers": [192, 192],
+    "normalize_rewards": True,
+    "gamma": 0.97,
 }
 
 # (task, policy, algorithm) -> the whole of `fast` there, which it takes unasked
