@@ -30,9 +30,10 @@ CASES = {  # the column that counts, and the command
     "MT10": ("success_rate", "MT10 --alg SAC --horizon 200"),
 }
 _META = "--num_envs 20 --evaluate --nb_eval_episodes 5 --nb_final_eval_episodes 40"
-_NAVIGATION = f"Navigation2D {_META} --total_steps 320000 --eval_interval 320000"
+_NAVIGATION = f"""Navigation2D {_META} --total_steps 480000 --eval_interval 480000
+    --no_normalize_observations"""
 META_CASES = {
-    "navigation-ppo": f"{_NAVIGATION} --alg MAML-PPO",
+    "navigation-ppo": f"{_NAVIGATION} --alg MAML-PPO --final_lr_scale 0.1",
     "navigation-trpo": f"{_NAVIGATION} --alg MAML-TRPO",
     "cheetah-trpo": f"HalfCheetahDir {_META} --alg MAML-TRPO --total_steps 8000000 "
     "--eval_interval 1600000 --save_interval 1600000 --inner_lr 0.5 --action_scale 3",

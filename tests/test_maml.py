@@ -112,9 +112,10 @@ def test_it_learns_to_find_hidden_goals(module):
         *["Navigation2D"] * 2,
         num_envs=20,
         nb_eval_episodes=20,
+        policy_kwargs={"normalize_observations": False},
     )
-    for steps in (1, 240_000):
+    for steps in (1, 320_000):
         algorithm.learn(steps, seed=0, eval_interval=10**6, callback=lambda *row: rows.append(row))
     first, last = (row for log, row in rows if log == "eval_0")
-    assert first["average_return"] < -5
-    assert last["average_return"] > max(-5, last["return_before"] + 2)
+    assert first["average_return"] < -5.5
+    assert last["average_return"] > max(-4.5, last["return_before"] + 2)

@@ -201,7 +201,7 @@ class MAMLConfig(OnPolicyConfig):
     meta_batch_size: int = setting(20, "tasks in each iteration", AT_LEAST_ONE)
     episodes_per_task: int = setting(20, "episodes before and after each inner step", AT_LEAST_ONE)
     num_grad_updates: int = setting(1, "inner steps", AT_LEAST_ONE)
-    inner_lr: float = setting(0.3, "their size", POSITIVE)
+    inner_lr: float = setting(0.1, "their size", POSITIVE)
     lam: float = like(OnPolicyConfig, "lam", 1.0)
     baseline: str = like(OnPolicyConfig, "baseline", "linear")
     vf_iters: int = like(OnPolicyConfig, "vf_iters", 10)
@@ -215,7 +215,7 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
         *OnPolicyConfig._unused,
         *(*_OF_MEMORY, "n_minibatches", "vf_coef", "max_shift", "cliprange_vf"),
     )
-    learning_rate: float = like(OnPolicyConfig, "learning_rate", 2e-3)
+    learning_rate: float = like(OnPolicyConfig, "learning_rate", 5e-3)
     n_opt_epochs: int = like(OnPolicyConfig, "n_opt_epochs", 1)
     cliprange: float = like(PPOConfig, "cliprange", 0.5)
 
