@@ -32,11 +32,19 @@ def test_the_results_page_lists_every_team_and_road():
             assert table(case.name) in (ROOT / "docs/results.md").read_text()
 
 
-def test_the_results_page_lists_every_race():
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("speed.peers_table", "speed.others_table", "cheetah.table", "methods.table"),
+        *("family.table", "family.by_task", "family.meta_table", "hopper.table"),
+    ],
+)
+def test_the_results_page_has_each_table(name):
     sys.path.insert(0, str(ROOT / "benchmarks"))
-    script = runpy.run_path(str(ROOT / "benchmarks/speed.py"))
-    for table in ("peers_table", "others_table"):
-        assert script[table]() in (ROOT / "docs/results.md").read_text()
+    script, function = name.split(".")
+    table = runpy.run_path(str(ROOT / f"benchmarks/{script}.py"))[function]()
+    assert table.count("\n") > 1
+    assert table in (ROOT / "docs/results.md").read_text()
 
 
 @pytest.mark.slow
