@@ -9,11 +9,11 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import weakref
 from contextlib import suppress
 from typing import IO, Any
 
+from hrl import children
 from hrl.envs.traffic import sumo
 from hrl.envs.traffic.road import Orders, Road
 from hrl.envs.traffic.simulation import Simulation
@@ -21,9 +21,6 @@ from hrl.envs.traffic.snapshot import Traffic
 from hrl.errors import UserError
 
 _LIMIT = "HRL_MAX_SIMULATORS"
-_CHILD = (
-    f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as s; s.serve(int(sys.argv[1]))"
-)
 
 _lock = threading.RLock()
 _open: set["_Local | _Child"] = set()
@@ -113,15 +110,13 @@ class _Local:
 
 
 class _Child:
-    """A plain subprocess, since `multiprocessing` would import the user's script, and so torch."""
-
     def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _CHILD, str(os.getpid()), *map(str, sys.path)],
+        self.process = children.start(
+            f"{__name__}:serve",
+            grace=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent, which may want to finish a step
         )
 
     def call(self, method: str, *arguments: Any) -> Traffic:
@@ -148,12 +143,10 @@ def _send(pipe: IO[bytes], message: Any) -> None:
     pipe.flush()
 
 
-def serve(parent: int) -> None:
+def serve() -> None:
     """A child's whole life: answer the parent's calls until it goes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever SUMO prints must not end up among the answers
-    if os.name == "posix":  # elsewhere a launcher may stand between us and the parent
-        threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     # A scheduler signals every process of a job, and the parent needs us to finish its step.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     host = _Local()
@@ -167,11 +160,4 @@ def serve(parent: int) -> None:
             except Exception as error:  # libsumo's own classes cannot be sent
                 answer = RuntimeError(f"in a SUMO process: {error!r}")
             _send(answers, answer)
-    os._exit(0)
-
-
-def _exit_with(parent: int) -> None:
-    """An idle child sees its pipe close. This ends one that is busy with a long warm-up."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
     os._exit(0)

@@ -31,14 +31,7 @@ from hrl.policies.meta import MetaPolicy
 from hrl.policies.own_code import with_factories, with_method
 from hrl.policies.pretrained import take_lower_levels
 from hrl.policies.trainable import Trainable
-from hrl.storage.checkpoints import (
-    RESUME,
-    Checkpoint,
-    checkpoints_in,
-    damage_reported,
-    read_checkpoint,
-)
-from hrl.storage.record import Record
+from hrl.storage.checkpoints import RESUME, Checkpoint, damage_reported, read_checkpoint
 from hrl.storage.run_directory import NewRunIn
 from hrl.storage.snapshots import Snapshot, pack, unpack
 
@@ -193,7 +186,8 @@ class RLAlgorithm:
             directory, checkpoint = self._monitor.directory, None
             found = directory.found if directory and resume else None
             if directory and found:
-                run = self._as_recorded(run, found, directory.path, keep_seed=seed is None)
+                run = replace(run, seed=found.settings["seed"]) if seed is None else run
+                run = resuming.continuation(found, directory.path, run, self._record)
                 checkpoint = resuming.newest_whole_checkpoint(directory.path)
             if checkpoint is None and ckpt_path is not None:
                 self.load(ckpt_path)
@@ -281,16 +275,6 @@ class RLAlgorithm:
         """Close the environments."""
         for envs in (self._envs, *(evaluation.envs for evaluation in self._evaluations)):
             envs.close()
-
-    def _as_recorded(self, run: RunConfig, found: Record, path: Path, keep_seed: bool) -> RunConfig:
-        """`run` as the continuation of the one that was `found`. Raises if it is another."""
-        if keep_seed:
-            run = replace(run, seed=found.settings["seed"])
-        if checkpoints_in(path):  # so a warm start is over, and need not be named again
-            run = replace(run, ckpt_path=found.settings["ckpt_path"])
-        now = Record.of(self._record(run) | {"date/time": found.started})
-        resuming.check_settings(found, now, path)
-        return run
 
     def _start(self, run: RunConfig, checkpoint: Checkpoint | None) -> None:
         """Seed everything and begin the first episodes, or take up where a checkpoint left off."""

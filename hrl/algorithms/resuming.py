@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hrl.config.training import RunConfig
 from hrl.errors import UserError
 from hrl.policies.trainable import settings_of
 from hrl.storage.checkpoints import (
@@ -47,6 +49,16 @@ def refuse_changes(
             f"{now[length]}; use as many, or more to extend the run"
         )
     return changed
+
+
+def continuation(
+    stored: Record, path: Path, run: RunConfig, describe: Callable[[RunConfig], dict[str, Any]]
+) -> RunConfig:
+    """`run` as it carries on the one at `path`. Raises if `describe` shows it to be another."""
+    if checkpoints_in(path):  # so a warm start is over, and need not be named again
+        run = replace(run, ckpt_path=stored.settings["ckpt_path"])
+    check_settings(stored, Record.of(describe(run) | {"date/time": stored.started}), path)
+    return run
 
 
 def check_settings(stored: Record, given: Record, path: Path) -> None:

@@ -21,6 +21,15 @@ _TYPES = {
 _OTHER_KEYS = ("format_version", "evaluate", "preset", "command")
 
 
+def check_version(version: Any, file: Path) -> None:
+    """Raise unless this release reads a `run.json` of that format."""
+    if version not in range(1, RUN_FORMAT_VERSION + 1):
+        raise UserError(
+            f"{file} has format version {version!r} and this hrl reads up to version "
+            f"{RUN_FORMAT_VERSION}; upgrade hrl"
+        )
+
+
 class Record(NamedTuple):
     """What a run was. A setting that it does not list has its default."""
 
@@ -37,11 +46,7 @@ class Record(NamedTuple):
         data = read_json(file)
         if "format_version" not in data:
             raise UserError(f"{file} has no format_version; give the run.json of a run of hrl")
-        if data["format_version"] != RUN_FORMAT_VERSION:
-            raise UserError(
-                f"{file} has format version {data['format_version']!r} and this hrl reads version "
-                f"{RUN_FORMAT_VERSION}; upgrade hrl"
-            )
+        check_version(data["format_version"], file)
         if data.get("algorithm") == "supervised":
             raise UserError(f"{file} is of a supervised run; give one of reinforcement learning")
         try:

@@ -11,7 +11,7 @@ from hrl.config.plots import EVALUATION, TRAINING
 from hrl.errors import UserError, did_you_mean
 from hrl.storage.columns import read_columns
 from hrl.storage.reading import read_json
-from hrl.storage.record import RUN_FORMAT_VERSION
+from hrl.storage.record import check_version
 
 MAX_RUNS = 1000
 MAX_FOLDERS = 20_000
@@ -106,12 +106,8 @@ def read_run(folder: Path) -> Run:
     """The run in `folder`. One without a record has no known settings."""
     path = next((folder / name for name in _RECORDS if (folder / name).exists()), None)
     record = read_json(path) if path else {}
-    version = record.pop("format_version", RUN_FORMAT_VERSION)
-    if version not in range(1, RUN_FORMAT_VERSION + 1):
-        raise UserError(
-            f"{path} has format version {version!r} and this hrl reads up to version "
-            f"{RUN_FORMAT_VERSION}; upgrade hrl"
-        )
+    if path and "format_version" in record:
+        check_version(record.pop("format_version"), path)
     for name in _SECTIONS:
         section = record.pop(name, {})
         if not isinstance(section, dict):
