@@ -33,7 +33,7 @@ CASES = {
     "PointMaze-hac": f"{FAST.format('PointMaze')} --hindsight --subgoal_penalty 1 --early_return",
     "PointMaze-three": f"{FAST.format('PointMaze')} --num_levels 3 --meta_period 5",
     "AntMaze-flat": f"{FLAT.format('AntMaze')} --total_steps 192000",
-    "UR5-hac": "run/run_hrl.py UR5 --preset hac --total_steps 210000 --nb_eval_episodes 20",
+    "UR5-hac": "run/run_hrl.py UR5 --preset hac --overlap off",
 }
 
 

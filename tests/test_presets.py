@@ -106,6 +106,20 @@ def test_networks_of_an_earlier_preset_give_a_warm_start():
     )
 
 
+def test_networks_of_the_first_hac_preset_give_a_warm_start():
+    command = ["train", "UR5", "--policy", "hrl", "--preset", "hac", *QUICK, "--no_evaluate"]
+    main([*command, "--num_critic_replicas", "2", "--no_relative_goals", "--log_dir", "old"])
+    main([*command, "--ckpt_path", "old", "--log_dir", "new"])
+    settings = json.loads(Path("new/run.json").read_text())["policy_kwargs"]
+    assert (settings["num_critic_replicas"], settings["relative_goals"]) == (2, False)
+
+
+def test_the_top_level_of_hac_has_a_batch_before_the_first_evaluation():
+    settings = presets.preset_settings("hac", "UR5", "hrl", "TD3", {})
+    assert settings["batch_size"][0] * 10 * 10 < settings["eval_interval"]
+    assert settings["noise"] == [0.03, 0.03, 0.1]
+
+
 def test_a_run_resumes_with_the_values_that_its_preset_had(monkeypatch, capsys):
     command = ["train", "PointMaze", "--policy", "hrl", *QUICK, "--no_evaluate", "--log_dir", "run"]
     main(command)

@@ -9,7 +9,7 @@ from hrl.cli.parser import ALL_OPTIONS, Arguments
 from hrl.config.algorithms import ALGORITHMS
 from hrl.config.options import options
 from hrl.config.policy import policy_configs
-from hrl.config.presets import choose_preset, preset_settings
+from hrl.config.presets import RESHAPED, choose_preset, preset_settings
 from hrl.config.training import LoopConfig
 from hrl.errors import UserError
 from hrl.storage.record import Record
@@ -39,10 +39,8 @@ def with_preset(
     typed = typed_flags(args)
     preset = choose_preset(args.env_name, policy, algorithm, typed)
     added = preset_settings(preset, args.env_name, policy, algorithm, typed)
-    if "critic_layer_norm" in added and (
-        start := typed.get("ckpt_path") or typed.get("pretrain_path")
-    ):
-        added["critic_layer_norm"] = _layer_norms_of(start, added["critic_layer_norm"])
+    if added and (start := typed.get("ckpt_path") or typed.get("pretrain_path")):
+        added |= {name: value for name, value in _shapes_of(start).items() if name in added}
     if resumed and (resumed / "run.json").is_file():
         recorded = Record.read(resumed / "run.json").settings
         added = {name: recorded.get(name, value) for name, value in added.items()}
@@ -53,16 +51,16 @@ def with_preset(
     return resolved
 
 
-def _layer_norms_of(path: str, otherwise: Any) -> Any:
+def _shapes_of(path: str) -> dict[str, Any]:
     """Networks that a run starts from must fit, whichever release's preset shaped them."""
     from hrl.policies.trainable import settings_of  # it loads torch
     from hrl.storage.checkpoints import damage_reported, read_checkpoint
 
+    stored: dict[str, Any] = {}
     with suppress(UserError), damage_reported(path):  # loading it will say what is wrong
-        norms = {level.critic_layer_norm for level in settings_of(read_checkpoint(path, [])).levels}
-        if len(norms) == 1:
-            return norms.pop()
-    return otherwise
+        stored = settings_of(read_checkpoint(path, [])).to_kwargs()
+    # Earlier presets gave each of these one value for all levels.
+    return {name: stored[name] for name in RESHAPED if isinstance(stored.get(name), int)}
 
 
 def get_hyperparameters(args: Namespace, policy: "type[Trainable]") -> dict[str, Any]:

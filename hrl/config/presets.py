@@ -10,12 +10,29 @@ from typing import Any, NamedTuple
 from hrl.config.policy import HierarchyConfig
 from hrl.errors import UserError
 
+# Settings that shape the networks, and that a preset has changed since it was released. A run that
+# starts from a checkpoint takes them from there.
+RESHAPED = ("critic_layer_norm", "num_critic_replicas", "relative_goals")
+
 
 class ByLevel(NamedTuple):
     """One value for the top level and one for every level below it, at any depth."""
 
     top: Any
     below: Any
+
+    def spread(self, levels: int) -> list[Any]:
+        return [self.top, *[self.below] * (levels - 1)]
+
+
+class ByRole(NamedTuple):
+    """One value for every level that sets goals, and one for the worker."""
+
+    manager: Any
+    worker: Any
+
+    def spread(self, levels: int) -> list[Any]:
+        return [*[self.manager] * (levels - 1), self.worker]
 
 
 _FAST = {
@@ -90,12 +107,13 @@ _HIRO = {
     "critic_lr": 1e-3,
     "use_huber": True,
 }
-# Levy et al. 2019, with H = 10. 40 updates per 600 steps are theirs on the UR5.
+# Levy et al. 2019, with H = 10
 _HAC = {
     "evaluate": True,
     "eval_interval": 15_000,
     "initial_exploration_steps": 3000,
     "nb_rollout_steps": 15,
+    "nb_train_steps": 2,
     "meta_update_freq": 1,
     "num_levels": 3,
     "hindsight": True,
@@ -106,7 +124,7 @@ _HAC = {
     "context_hindsight_rate": 0.75,
     "min_value": -10.0,
     "layers": [64, 64, 64],
-    "batch_size": 1024,
+    "batch_size": ByLevel(128, 256),  # the top waits for a batch, and decides once in 100 steps
     "actor_lr": 1e-3,
     "critic_lr": 1e-3,
     "gamma": 0.98,
@@ -130,7 +148,9 @@ _PRESETS: dict[tuple[str, str, str], dict[str, Any]] = {
     | {"noise": ByLevel(0.3, 0.2), "nb_train_steps": 3, "meta_update_freq": 3},
     ("hiro", "hrl", "TD3"): _HIRO | {"noise": ByLevel(0.1, 1 / 30)},
     ("hiro", "hrl", "SAC"): _HIRO,
-    ("hac", "hrl", "TD3"): _HAC | {"actor_update_freq": 1, "target_policy_noise": 0.0},
+    ("hac", "hrl", "TD3"): _HAC
+    | {"actor_update_freq": 1, "target_policy_noise": 0.0, "num_critic_replicas": 1}
+    | {"noise": ByRole(0.03, 0.1)},
     ("hac", "hrl", "SAC"): _HAC | {"initial_temperature": 0.1},
     ("cher", "hrl", "TD3"): _CHER,
     ("cher", "hrl", "SAC"): _CHER,
@@ -150,6 +170,14 @@ _TASKS: dict[tuple[str, str], dict[str, Any]] = {
         "meta_update_freq": 1,
         "meta_period": 10,
         "gamma": 0.95,
+    },
+    ("hac", "UR5"): {
+        "total_steps": 180_000,
+        "num_envs": 15,
+        "nb_eval_episodes": 20,
+        "nb_final_eval_episodes": 100,
+        "relative_goals": True,  # a threshold is under 3% of the absolute goals' half-range
+        "final_lr_scale": 0.1,
     },
     ("hiro", "AntGather"): {"state_inputs": "all"},  # it has no achieved_goal to hide
     ("cher", "AntGather"): {"total_steps": 1_000_000, "cg_weights": 0.01, "reward_scale": 10.0},
@@ -330,9 +358,9 @@ def preset_settings(
     overridden = {*typed, *(name for flag in typed for name in _YIELDS.get(flag, ()))}
     if typed.get("hindsight") is False:
         overridden.add("subgoal_penalty")
-    lower_levels = {**settings, **typed}.get("num_levels", HierarchyConfig.num_levels) - 1
+    levels = {**settings, **typed}.get("num_levels", HierarchyConfig.num_levels)
     return {
-        name: [value.top, *[value.below] * lower_levels] if isinstance(value, ByLevel) else value
+        name: value.spread(levels) if isinstance(value, ByLevel | ByRole) else value
         for name, value in settings.items()
         if name not in overridden
     }
