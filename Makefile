@@ -15,8 +15,9 @@ test: lint $(OLDER)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/pytest -q -n 2 tests/test_meta_world.py tests/test_envs.py
 
-test-slow: $(READY)  ## the longer learning tests
+test-slow: $(OLDER)  ## the longer tests, most of them of learning
 	$(BIN)/pytest -q -n 2 -m slow
+	PYTHONPATH=$(abspath $(OLDER)) $(BIN)/pytest -q -m slow tests/test_meta_world.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -103,7 +103,10 @@ def episodes(checkpoint, dice):
     return records
 
 
-def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys):
+@pytest.mark.parametrize(
+    "names", [["tower", "shared"], pytest.param(["padded", "apart"], marks=pytest.mark.slow)]
+)
+def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names):
     goals, twins = Dice(GOALS, LOPSIDED), {name: Dice(PLANE, CHOICES) for name in "ab"}
     unlike = {"x/1": Dice(PLANE, LOPSIDED), "y": Dice(box([0], [3]), box([1], [2]))}
     mixed = unlike | {"x/1": Dice(PLANE, spaces.Discrete(3, start=4))}
@@ -134,7 +137,8 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys):
         ),
     }
     expected = {}
-    for name, (checkpoint, dice, files) in cases.items():
+    for name in names:
+        checkpoint, dice, files = cases[name]
         main(["export", str(checkpoint), "--out", f"out/{name}.onnx"])
         records = episodes(checkpoint, dice)
         for suffix, agents in files.items():

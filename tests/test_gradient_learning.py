@@ -47,7 +47,7 @@ MEMORY = """--alg MERLIN --latent_size 4 --lstm_size 4 --memory_slots 20 --coder
             id="vpg-max",
         ),
         pytest.param(f"{VPG} --entropy_method regularized --ent_coef 0.01", 0.9, id="vpg-entropy"),
-        pytest.param(f"{RECALL} --lstm_size 8", 0.9, id="ppo-recall"),
+        pytest.param(f"{RECALL} --lstm_size 8", 0.9, id="ppo-recall", marks=slow),
         pytest.param(f"{MERLIN} {MEMORY}", 0.99, id="merlin", marks=slow),
     ],
 )

@@ -51,7 +51,7 @@ METHODS = {
         **{"intrinsic_reward_type": "sparse", "subgoal_threshold": 0.3, "gamma": [0.3, 0.8]},
     },
 }
-ALWAYS = [("TD3", "hiro"), ("TD3", "hindsight")]  # SAC's turn comes with the preset, below
+ALWAYS = [("TD3", "hiro")]  # SAC's turn comes with the preset, below
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ def episode(env, seed, steps=15):
 
 
 @installed
+@pytest.mark.slow
 def test_mt10_has_its_tasks_in_order_and_an_episode_depends_on_its_seed_alone():
     env = gymnasium.make("hrl/MT10-v0")
     assert env.get_wrapper_attr("names")[:4] == ["reach", "push", "pick-place", "door-open"]

@@ -142,6 +142,7 @@ def two_nodes():
             yield cluster, address, private
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_results(two_nodes, local):
     cluster, address, private = two_nodes
     Path("crawl").touch()
