@@ -24,7 +24,8 @@ CASES = {  # the column that counts, and the command
         "average_return",
         """family:two_pendulums --alg SAC --model_params:layers 32 32
         --initial_exploration_steps 1000 --nb_rollout_steps 128 --nb_train_steps 100
-        --total_steps 39000 --evaluate --eval_interval 4000 --nb_eval_episodes 5""",
+        --actor_lr 1e-3 --critic_lr 1e-3 --total_steps 39000 --evaluate --eval_interval 4000
+        --nb_eval_episodes 5""",
     ),
     "reach": ("success_rate", """MT1 --env_kwargs '{"task": "reach"}' --alg SAC --horizon 200"""),
     "MT10": ("success_rate", "MT10 --alg SAC --horizon 200"),
