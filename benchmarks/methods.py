@@ -31,7 +31,7 @@ CASES = {
     },
     "PointMaze-flat": f"{FLAT.format('PointMaze')} --total_steps 96000",
     "PointMaze-hac": f"{FAST.format('PointMaze')} --hindsight --subgoal_penalty 1 --early_return",
-    "PointMaze-three": f"{FAST.format('PointMaze')} --num_levels 3 --meta_period 5",
+    "PointMaze-three": f"{FAST.format('PointMaze')} --num_levels 3 --meta_period 3 --n_step 1",
     "AntMaze-flat": f"{FLAT.format('AntMaze')} --total_steps 192000",
     "UR5-hac": "run/run_hrl.py UR5 --preset hac --overlap off",
 }
