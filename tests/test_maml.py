@@ -117,5 +117,5 @@ def test_it_learns_to_find_hidden_goals(module):
     for steps in (1, 320_000):
         algorithm.learn(steps, seed=0, eval_interval=10**6, callback=lambda *row: rows.append(row))
     first, last = (row for log, row in rows if log == "eval_0")
-    assert first["average_return"] < -5.5
-    assert last["average_return"] > max(-4.5, last["return_before"] + 2)
+    assert first["average_return"] < -4  # which has had one outer step
+    assert last["average_return"] > max(-4, last["return_before"] + 2)
