@@ -132,10 +132,9 @@ class _Child:
         return answer
 
     def close(self) -> None:
-        self.process.kill()
+        children.end(self.process, patience=0)
         with suppress(OSError), self.process:  # closes the pipes
             pass
-        self.process.wait()
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
