@@ -180,7 +180,7 @@ class Episode:
 
     def _start(self, rng: np.random.Generator, simulation_seed: int) -> None:
         scenario = self.scenario
-        road = scenario.road(rng, lambda cold: self.simulator.start(cold, 0))
+        self.road = road = scenario.road(rng, lambda cold: self.simulator.start(cold, 0))
         self._traffic = self.simulator.start(road, simulation_seed)
         assert scenario.horizon
         self._steps, self._horizon = 0, scenario.horizon

@@ -84,7 +84,6 @@ class Road:
     automated_share: float = 1.0  # of the vehicles of those types; of all, if there is no type
     control: str = "acceleration"  # how commands are read: a key of `CONTROLLERS`, or "top_speed"
     look_sideways: bool = False
-    lights: Sequence[str] = ()  # traffic lights whose states are read
     signals: Signals | None = None
 
 
@@ -132,6 +131,7 @@ class Traffic:
     gap: np.ndarray  # from bumper to bumper
     lanes: Sequence[str] = ()  # SUMO's ids
     lane_position: np.ndarray | None = None
+    light_states: Mapping[str, str] = field(default_factory=dict)  # such as "GrGr", by light
     drained: bool = False  # no vehicle drives any more, and none will come
     at_stop: np.ndarray | None = None  # who stands at a scheduled stop; None if nobody does
     unmoved: int = 0  # of those, the number that have not driven at all

@@ -33,6 +33,7 @@ class Simulation:
         make_controller = CONTROLLERS.get(road.control)
         self._controller = make_controller(road.dt) if make_controller else None
         self._signals = SignalControl(self._sumo, road) if road.signals else None
+        self._lights = self._sumo.trafficlight.getIDList()
         self._commanded: dict[str, int] = {}  # their own lane-change modes
         self._colliding: list[tuple[str, str]] = []
 
@@ -169,7 +170,7 @@ class Simulation:
         vehicle, road, ids, count = self._vehicle, self.road, self._ids, len(self._ids)
         speed = np.fromiter(map(vehicle.getSpeed, ids), float, count)
         acceleration, self._speed = (speed - self._speed) / road.dt, speed
-        if road.signals:  # nobody asks where the vehicles are
+        if road.signals:  # their places are read once per action
             lanes, on_lane, position = [], None, np.zeros(count)
         else:
             lanes = list(map(vehicle.getLaneID, ids))
@@ -254,11 +255,11 @@ class Simulation:
         if self.road.look_sideways:
             traffic.beside = self._look_sideways(traffic)
         if self._signals:
+            traffic.lanes = [*map(self._vehicle.getLaneID, self._ids)]
+            traffic.lane_position = np.array([*map(self._vehicle.getLanePosition, self._ids)])
             traffic.lights = self._signals.read([*compress(self._ids, traffic.under_way)])
-        elif self.road.lights:
-            traffic.lights = [
-                *map(self._sumo.trafficlight.getRedYellowGreenState, self.road.lights)
-            ]
+        state_of = self._sumo.trafficlight.getRedYellowGreenState
+        traffic.light_states = {name: state_of(name) for name in self._lights}
 
     def _look_sideways(self, traffic: Traffic) -> np.ndarray:
         """[n, 4, 2] gap to and speed of the vehicles behind left, behind right, ahead left and

@@ -75,13 +75,12 @@ class LightGrid(BaseScenario):
             f for r in _ROUTES for f in files.inflow(r, r, self.inflow, self.entry_speed, **timing)
         ]
         options = files.sumo_files(_NETWORK, _ROUTES, flows, vehicle={"maxSpeed": self.top_speed})
-        return Road(options=options, dt=1.0, leaders="never", lights=_LIGHTS)
+        return Road(options=options, dt=1.0, leaders="never")
 
     def commands(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> Commands:
         states = []
-        for state, action, yellow_for in zip(
-            traffic.lights, actions[:, 0], self._yellow_for, strict=True
-        ):
+        for light, action, yellow_for in zip(_LIGHTS, actions[:, 0], self._yellow_for, strict=True):
+            state = traffic.light_states[light]
             if yellow_for >= _YELLOW:
                 state = _GREEN[state[0] != "r"]
             states.append(state.replace("G", "y") if action > 0 and not yellow_for else state)
@@ -89,7 +88,8 @@ class LightGrid(BaseScenario):
 
     def observe(self, traffic: Traffic, agents: np.ndarray) -> np.ndarray:
         """Call it once per step: it runs the lights' timers, and prepares the `state`."""
-        across, yellow = np.array([(s[0] == "r", "y" in s) for s in traffic.lights], float).T
+        states = map(traffic.light_states.__getitem__, _LIGHTS)
+        across, yellow = np.array([(s[0] == "r", "y" in s) for s in states], float).T
         self._yellow_for = (self._yellow_for + 1) * yellow
         nearest, edges = self._vehicles(traffic)
         lights = np.stack([self._yellow_for / _YELLOW, across, yellow])
