@@ -57,6 +57,8 @@ def run(name: str, seed: int, keep: Path) -> dict[str, Any]:
     options = options | ({"maze": random_maze(seed)} if name == "random" else {})
     words = ["run/run_hrl.py", env, "--alg", "SAC"]
     words += ["--env_kwargs", json.dumps(options)] * bool(options)
+    if name.startswith("new-maze"):  # to time the first success, which comes early
+        words += ["--eval_interval", "8000", "--log_interval", "8000", "--total_steps", "72000"]
     if name.endswith("trained-worker"):
         if not (keep / f"u-{seed}").exists():
             run("u", seed, keep)

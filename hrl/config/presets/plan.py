@@ -9,6 +9,7 @@ _EPISODES = 300  # a run is as long as this many episodes, within the limits of 
 _UNKNOWN_HORIZON = 1000
 _WARM_UP = 4000
 _SIMPLE_ACTIONS = 5  # an agent with no more actions or action entries is taken to have no gait
+_BESIDE_TILT = 0.25  # the weight of progress; with more, a fast gait is worth its falls
 
 TOO_MANY_ENTRIES = (
     f"The preset plan maps positions of up to {MOST_PLANNED_ENTRIES} entries, and this task's has "
@@ -76,7 +77,7 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
     if "hint_heading" in traits.hints and traits.position_size == 2:
         values["heading_key"] = "hint_heading"
     if "hint_tilt" in traits.hints:
-        values["cost_key"] = "hint_tilt"
+        values |= {"cost_key": "hint_tilt", "intrinsic_reward_scale": _BESIDE_TILT}
     return values
 
 
