@@ -118,12 +118,13 @@ class Environments(ABC):
         """Free simulators whose number is limited, as SUMO's is. `reset` takes them again."""
         if attribute(self.envs[0], "evaluation_copies"):
             self.close()
+            self.running, self.present = np.zeros_like(self.running), np.zeros_like(self.present)
 
     def claim_and_release(self) -> None:
         """Raise now, rather than hours into a run, if this batch cannot get its simulators."""
         if attribute(self.envs[0], "evaluation_copies"):
             self.reset(range(self.count), lambda i: 0)
-            self.close()
+            self.release()
 
     def close(self) -> None:
         for env in self.envs:

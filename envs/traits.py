@@ -13,7 +13,7 @@ from hrl.envs import registry
 from hrl.envs.adapters.wrappers import attribute, layers
 from hrl.envs.spaces import is_hint
 from hrl.envs.teams.protocol import is_team
-from hrl.envs.traffic.scenario import BaseScenario
+from hrl.envs.traffic.scenario import TWIN, BaseScenario
 from hrl.seeding import globals_kept
 
 
@@ -28,9 +28,11 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
     @cache
     def traits() -> Traits:
         if is_built(env):
-            return _traits_of(registry.adapted(env, None))
+            return _traits_of(registry.adapted(env, None))._replace(twin=False)
         with globals_kept(), closing(registry.build(env, None, env_kwargs or {})) as built:
-            return _traits_of(built)
+            found = _traits_of(built)
+        is_free = isinstance(env, str) and not TWIN.keys() & (env_kwargs or {}).keys()
+        return found._replace(twin=found.twin and is_free)
 
     return Task(env if isinstance(env, str) else "", env_kwargs or {}, traits)
 
@@ -38,7 +40,17 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
 def _traits_of(env: Any) -> Traits:
     if isinstance(scenario := attribute(env, "scenario"), BaseScenario):
         signals = "fixed" in scenario.controllers  # which keeps the lights' own program
-        return Traits(signals=signals, driving=not signals)
+        return Traits(
+            signals=signals,
+            driving=not signals,
+            horizon=scenario.horizon,
+            step_length=scenario.step_length,
+            vehicles=scenario.usual_vehicles,
+            agents=scenario.capacity,
+            discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
+            batched="batched" in vars(env),
+            twin=scenario.has_twin,
+        )
     space, actions = env.observation_space, env.action_space
     if is_team(env):
         agents = getattr(env, "possible_agents", ())

@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element
 
 from hrl.envs.traffic import user_files
 from hrl.envs.traffic.demand import DAY, Demand, seconds
+from hrl.envs.traffic.outputs import PREFIX
 from hrl.errors import UserError, did_you_mean, printable
 
 _SYNONYMS = {
@@ -136,7 +137,7 @@ class Configuration:
             **{name: value for name, value in defaults.items() if name not in values},
             **{name: os.devnull for name in values if _OUTPUT.fullmatch(name)},
             **{name: never for name, never in _SAVING_STATES.items() if name in values},
-            "output-prefix": "hrl-",
+            "output-prefix": PREFIX,
             **{f"xml-validation{of}": "never" for of in ("", ".net", ".routes")},  # fetches schemas
             "remote-port": 0,
         }

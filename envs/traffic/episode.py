@@ -2,11 +2,14 @@
 
 import warnings
 from collections import Counter
+from dataclasses import replace
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Box
 
 from hrl.envs.traffic.metrics import Accumulator, Totals
 from hrl.envs.traffic.road import Commands, Traffic
@@ -48,9 +51,8 @@ def seeded(seed: int) -> tuple[np.random.Generator, int]:
     return rng, int(rng.integers(2**31))
 
 
-def clip_observations(observations: Any, scenario: BaseScenario) -> np.ndarray:
-    """Observations as float32, clipped to the scenario's space."""
-    space = scenario.observation_space
+def clip_observations(observations: Any, space: Box) -> np.ndarray:
+    """Observations as float32, clipped to their space."""
     return np.minimum(np.maximum(observations, space.low, dtype=np.float32), space.high)
 
 
@@ -67,6 +69,7 @@ class Episode:
         self.scenario, self.simulator = scenario, scenario.new_simulator()
         self.over, self.crashed = True, False
         self._fixed_agents = scenario.fixed_agents()
+        self._own_spaces = scenario.unequal_spaces()
         self._traffic: Traffic | None = None
         self.slots: dict[str, int] = {}
         self._agents: np.ndarray = np.zeros(0, int)
@@ -137,8 +140,9 @@ class Episode:
         return vehicle if turn < 2 else f"{vehicle} ({turn})"
 
     def report(self) -> dict[str, float]:
-        """The traffic metrics so far."""
+        """The traffic metrics of an episode that is over. It ends the simulation."""
         metrics = self.scenario.report(self._accumulator.totals(), self._half, self.traffic)
+        metrics |= self.simulator.finish(self._scored_since)
         if not self._fixed_agents:
             metrics["controlled_share"] = self._accumulator.controlled_share
         return metrics
@@ -159,15 +163,23 @@ class Episode:
         self._traffic = traffic = self.simulator.step(commands)
         self._steps += 1
         self._accumulator.add(traffic)
+        self.scenario.after_step(traffic)
+        if self._steps == self._settling:
+            self._begin_scoring(self._accumulator.totals().collisions)
         if self._steps == self._horizon // 2:
             self._half = self._accumulator.totals()
         return traffic
+
+    def _begin_scoring(self, collisions: int = 0) -> None:
+        """Let the metrics start from now, apart from the `collisions` so far."""
+        self._accumulator = Accumulator(self.road, self.scenario.lap, collisions)
+        self._scored_since = self.traffic.time
 
     def _begin(self, seed: int) -> None:
         """Start the simulation, and draw the traffic again if it passes without any agent."""
         rng, simulation_seed = seeded(seed)
         for _ in range(_MAX_REDRAWS):
-            self._start(rng, simulation_seed)
+            self._start(rng, simulation_seed, self.scenario.outputs_of(seed))
             if not self._awaits_an_agent and not self.traffic.ended:
                 return
             if not self.traffic.drained and not self.traffic.ended:
@@ -178,13 +190,15 @@ class Episode:
             "warm-up's end; check the options share, vehicle_type, edges and warm_up"
         )
 
-    def _start(self, rng: np.random.Generator, simulation_seed: int) -> None:
+    def _start(self, rng: np.random.Generator, simulation_seed: int, outputs: Path | None) -> None:
         scenario = self.scenario
         self.road = road = scenario.road(rng, lambda cold: self.simulator.start(cold, 0))
-        self._traffic = self.simulator.start(road, simulation_seed)
+        measured = replace(road, outputs=outputs, emissions=scenario.measures_emissions)
+        self._traffic = self.simulator.start(measured, simulation_seed)
         assert scenario.horizon
-        self._steps, self._horizon = 0, scenario.horizon
-        self._accumulator = Accumulator(road.dt, scenario.lap)
+        self._settling = scenario.settling_steps
+        self._steps, self._horizon = 0, self._settling + scenario.horizon
+        self._begin_scoring()
         self._half = None if self._horizon > 1 else self._accumulator.totals()
 
         fixed_agents = self._fixed_agents or {}
@@ -242,8 +256,8 @@ class Episode:
 
     def _observe(self, agents: np.ndarray) -> Any:
         scenario = self.scenario
-        if not hasattr(scenario, "observation_space"):  # each agent has a space of its own
-            return scenario.observe(self.traffic, agents)
+        if self._own_spaces:
+            return self._observe_each(agents)
         shape = (len(agents), *scenario.observation_space.shape)
         frames = scenario.observe(self.traffic, agents) if len(agents) else np.zeros(shape)
         if np.shape(frames) != shape:
@@ -251,7 +265,17 @@ class Episode:
                 f"observe returned shape {np.shape(frames)}, not {shape}; "
                 "return one row for each agent, as long as observation_space"
             )
-        return clip_observations(frames, scenario)
+        return clip_observations(frames, scenario.observation_space)
+
+    def _observe_each(self, agents: np.ndarray) -> list[np.ndarray]:
+        rows = self.scenario.observe(self.traffic, agents)
+        shapes, wanted = [*map(np.shape, rows)], [space.shape for space in self._own_spaces]
+        if shapes != wanted:
+            raise UserError(
+                f"observe returned rows of the shapes {shapes}, not {wanted}; "
+                "return one row for each light, as long as observation_space_of says"
+            )
+        return [*map(clip_observations, rows, self._own_spaces)]
 
     def _history_rows(self, history: History, names: list[str]) -> np.ndarray:
         self._rows = {name: self._rows[name] for name in names if name in self._rows}

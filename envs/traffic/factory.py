@@ -17,6 +17,14 @@ def make_env(scenario: BaseScenario) -> Any:
     return TeamEnv(scenario)
 
 
+def for_training(make: Callable[[], Any]) -> Any:
+    """`make()`, without the costly measurements that only an evaluation needs if it is a road."""
+    env = make()
+    if isinstance(env, BaseEnv):
+        env.scenario.measures_emissions = False
+    return env
+
+
 def fitted(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
     """`make()`, with the slots of a `stored` policy if it is a road.
 

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from hrl.envs.traffic import sumo
-from hrl.envs.traffic.road import Commands, Road, Sample, Traffic
+from hrl.envs.traffic.road import HALTING_SPEED, Commands, Road, Sample, Traffic
 from hrl.envs.traffic.simulation import Simulation
 
 _PARKING, _AWAITS_A_LOAD = 2, 4 | 8  # bits of SUMO's stop state
 _PLANS_PARKING = 1  # and of a planned stop's flags
-_STANDING = 0.1  # SUMO's halting speed
 _LONG_STOP = 3600.0  # seconds
 
 
@@ -66,10 +65,7 @@ class FileSimulation(Simulation):
         allowed = np.fromiter(map(self._vehicle.getAllowedSpeed, self._ids), float, len(self._ids))
         top = self._top
         limit = np.where(allowed < top, np.minimum(allowed * self._to_mean, top), top)
-        columns = traffic.speed, traffic.acceleration, limit
-        if traffic.at_stop is not None:
-            return Sample._make([*(column[~traffic.at_stop] for column in columns), waiting])
-        return Sample(*columns, waiting)
+        return traffic.sample(limit, waiting)
 
     def _read(self) -> Traffic:
         listed, (parked, stopped) = self._vehicle.getIDList(), self._stops()
@@ -79,7 +75,7 @@ class FileSimulation(Simulation):
         traffic = self._measure()
         if stopped:  # a stop with a speed is only passed through
             traffic.at_stop = np.fromiter(map(stopped.__contains__, self._ids), bool, len(listed))
-            traffic.at_stop &= traffic.speed < _STANDING
+            traffic.at_stop &= traffic.speed < HALTING_SPEED
         return traffic
 
     def _stops(self) -> tuple[set[str], set[str]]:
@@ -123,7 +119,7 @@ class FileSimulation(Simulation):
 
     def _complete(self, traffic: Traffic) -> None:
         super()._complete(traffic)
-        end, now = self.road.end, self._sumo.simulation.getTime()
+        end, now = self.road.end, traffic.time
         standing, expected = self._at_stops or set(), self._sumo.simulation.getMinExpectedNumber()
         if expected <= len(standing) and standing.issuperset(self._ids):
             traffic.drained = expected == sum(self._is_expected_in_vain(v, now) for v in standing)

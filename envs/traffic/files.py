@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,12 @@ def sumo_files(
         "collision.check-junctions": junction_lanes,
         "collision.mingap-factor": 0,  # only touching counts
     }
+
+
+@cache
+def lane_metres(network: Path) -> float:
+    """The length of all lanes of a generated network, those in junctions included."""
+    return sum(float(lane.attrib["length"]) for lane in ElementTree.parse(network).iter("lane"))
 
 
 def _xml(root: str, elements: Iterable[Element]) -> bytes:

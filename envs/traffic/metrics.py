@@ -6,10 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hrl.envs.traffic.road import Sample, Traffic
+from hrl.envs.traffic.road import HALTING_SPEED, Road, Sample, Traffic
 
 _MG_PER_LITRE = 742_000  # of petrol
 _MPG_TIMES_LITRES_PER_100_KM = 235.215
+_LONGEST_TTC = 100.0  # seconds, which stand for vehicles that never close in
+# Of the metrics that a summary shows, in its order.
+UNITS = {
+    "speed": "m/s",
+    "outflow": "veh/h",
+    "delay": "s",
+    "trip_delay": "s",
+    "travel_time": "s",
+    "queue": "veh",
+    "collisions": "",
+    "fuel": "l/100km",
+    "rms_accel": "m/s2",
+    "waiting_time": "s",
+    "teleports": "",
+    "controlled_share": "",
+}
 
 
 def fuel_rate(v: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
@@ -20,8 +36,14 @@ def fuel_rate(v: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
 
 
 def rates(v: np.ndarray, acceleration: np.ndarray) -> tuple[np.ndarray, ...]:
-    """What each vehicle adds per second to the first four of the `Totals`."""
-    return v, fuel_rate(v, acceleration), acceleration * acceleration, np.abs(acceleration)
+    """What each vehicle adds per second to the first five of the `Totals`."""
+    fuel, halting = fuel_rate(v, acceleration), v < HALTING_SPEED
+    return v, fuel, acceleration * acceleration, np.abs(acceleration), halting
+
+
+def closing_rate(v: np.ndarray, lead: np.ndarray, gap: np.ndarray) -> np.ndarray:
+    """The inverse of the time to collision with the leader, were both to keep their speeds."""
+    return (v - lead) / np.maximum(gap, 1e-3)
 
 
 class Totals(NamedTuple):
@@ -31,6 +53,7 @@ class Totals(NamedTuple):
     fuel: float
     squared_acceleration: float
     absolute_acceleration: float
+    halting_seconds: float
     vehicle_seconds: float
     lost_seconds: float  # compared with driving at the speed limit
     seconds: float
@@ -38,12 +61,13 @@ class Totals(NamedTuple):
     passed: float  # arrivals, or laps of a closed road
     collisions: int
     teleports: int
+    closing_rate: float | None  # the highest; None on a road whose gaps are not measured
 
     def report(self) -> dict[str, float]:
         """The metrics, in the units that docs/traffic.md gives."""
         driven = max(self.vehicle_seconds, 1e-9)
         fuel = self.fuel / _MG_PER_LITRE / max(self.distance, 1.0) * 100_000
-        return {
+        metrics = {
             "speed": self.distance / driven,
             "outflow": 3600 * self.passed / max(self.seconds, 1e-9),
             "delay": self.lost_seconds / max(self.vehicles, 1),
@@ -52,17 +76,23 @@ class Totals(NamedTuple):
             "mpg": _MPG_TIMES_LITRES_PER_100_KM / fuel if fuel else 0.0,
             "rms_accel": sqrt(self.squared_acceleration / driven),
             "abs_accel": self.absolute_acceleration / driven,
+            "queue": self.halting_seconds / max(self.seconds, 1e-9),
         }
+        if self.closing_rate is not None:
+            metrics["min_ttc"] = 1 / max(self.closing_rate, 1 / _LONGEST_TTC)
+        return metrics
 
 
 class Accumulator:
     """Accumulates an episode's totals. Samples are summed in bulk, which keeps a step cheap."""
 
-    def __init__(self, dt: float, lap: float | None) -> None:
-        self.dt, self.lap = dt, lap
-        self._sums = np.zeros(7)
+    def __init__(self, road: Road, lap: float | None, collisions: int = 0) -> None:
+        self.dt, self.lap = road.dt, lap
+        self._sums = np.zeros(8)
+        self._closing_rate = None if road.leaders == "never" else 0.0
         self._samples: list[Sample] = []
-        self._waiting = self._unmoved = self._arrived = self._collisions = self._teleports = 0
+        self._waiting = self._unmoved = self._arrived = self._teleports = 0
+        self._collisions = collisions
         self._present: Sequence[str] = ()
         self._gone: set[str] = set()  # by name, since a vehicle may park and come back
         self._controlled = self._under_way = 0
@@ -95,17 +125,17 @@ class Accumulator:
         sums = (self._sums * self.dt).tolist()
         passed = sums[0] / self.lap if self.lap else self._arrived
         vehicles = len(self._gone.union(self._present)) - self._unmoved + self._waiting
-        return Totals._make([*sums, vehicles, passed, self._collisions, self._teleports])
+        counts = vehicles, passed, self._collisions, self._teleports
+        return Totals._make([*sums, *counts, self._closing_rate])
 
     def _fold(self) -> None:
-        if self._samples:
-            self._sums += _sum(self._samples)
-            self._samples = []
-
-
-def _sum(samples: Sequence[Sample]) -> list[float]:
-    *columns, waiting = zip(*samples, strict=True)
-    v, acceleration, limit = map(np.concatenate, columns)
-    # A sign may close a lane with a limit of 0.
-    lost = np.maximum(1 - v / np.maximum(limit, 1e-9), 0).sum() + sum(waiting)
-    return [*(rate.sum() for rate in rates(v, acceleration)), len(v), lost, len(samples)]
+        if not self._samples:
+            return
+        *columns, waiting = zip(*self._samples, strict=True)
+        v, acceleration, limit, gap, lead = map(np.concatenate, columns)
+        # A sign may close a lane with a limit of 0.
+        lost = np.maximum(1 - v / np.maximum(limit, 1e-9), 0).sum() + sum(waiting)
+        self._sums += [*(rate.sum() for rate in rates(v, acceleration)), len(v), lost, len(waiting)]
+        if self._closing_rate is not None:
+            self._closing_rate = float(closing_rate(v, lead, gap).max(initial=self._closing_rate))
+        self._samples = []

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hrl.envs.options import render_mode
 from hrl.envs.traffic.factory import make_env
-from hrl.envs.traffic.scenario import OPTIONS, slots_for
+from hrl.envs.traffic.scenario import OPTIONS, TWIN, slots_for
 from hrl.errors import UserError, did_you_mean
 
 Options = Mapping[str, Any]
@@ -26,7 +26,7 @@ class Name(NamedTuple):
 
 
 NAMES: dict[str, Name] = {}
-_PREFIXES = {"sumo:": "own_road:Scenario", "sumo-rl:": "signals:SignalNetwork"}
+_PREFIXES = {"sumo:": "own_road:Scenario", "sumo-rl:": "signals:SignalScenario"}
 
 
 def factory(name: str) -> Callable[..., Any] | None:
@@ -41,6 +41,13 @@ def names_no_file(name: str) -> bool:
     if prefix == "sumo-rl":
         return source in import_module("hrl.envs.traffic.scenarios.signals").SHIPPED
     return name in NAMES
+
+
+def twin_options(name: object) -> Options:
+    """The options that turn the task `name` into its faster twin."""
+    if not (isinstance(name, str) and name in NAMES and NAMES[name].scenario.startswith("rings:")):
+        raise UserError("only the ring roads have a twin; leave out --twin")
+    return TWIN
 
 
 def make(name: str, /, **options: Any) -> Any:
@@ -88,8 +95,10 @@ def _add(
     evaluation: Sequence[Options] = ({},),
     **settings: Any,
 ) -> None:
-    """Add one of Flow's names, or the single-agent and multi-agent form of one of h-baselines'."""
-    if name.startswith("flow:"):
+    """Add a name that has a prefix, or the single-agent and multi-agent form of h-baselines'."""
+    if name.startswith("yan:"):
+        NAMES[name] = Name(settings.pop("team"), evaluation, description, scenario, settings)
+    elif name.startswith("flow:"):
         team = name.startswith("flow:multiagent")
         NAMES[name] = Name(team, evaluation, description, scenario, settings | {"whole_goal": True})
     else:
@@ -186,6 +195,11 @@ _add(
 )
 _add("flow:multiagent_highway", "highways:HighwayRamps", "three lanes with two ramps")
 _add("flow:multiagent_i210", "highways:FlowI210", "a synthetic I-210 in free flow")
+
+# Their evaluation scores the steady state, as the paper's does.
+_add("yan:figure_eight", "yan:FigureEight", "14 vehicles on a figure eight, 1 automated", [{"settling": 800}], team=False)
+_add("yan:ramp", "yan:Ramp", "a ramp joins one lane, 10% automated", [{"settling": 1500}], team=True)
+_add("yan:bottleneck", "yan:Bottleneck", "four lanes narrow to one, 20% automated", [{"settling": 1500}], team=True)
 
 # Gymnasium's id -> name, for each single-agent task. An id cannot hold Flow's colon.
 IDS = {f"hrl/{name}-v0": name for name, task in NAMES.items() if not task.team and ":" not in name}

@@ -13,7 +13,6 @@ from hrl.envs.traffic.road import (
     Commands,
     IDMParameters,
     Road,
-    Sample,
     Traffic,
 )
 
@@ -125,10 +124,14 @@ class RingSimulator:
             demands = self._controller(commands.vehicles, commands.values, *state)
         rings.advance(slice(None), commanded, demands)
         traffic = self._read()
-        traffic.samples = [Sample(traffic.speed, traffic.acceleration, self._limit, 0)]
+        traffic.samples = [traffic.sample(self._limit, 0)]
         crashed = (traffic.gap < 0).nonzero()[0]
         traffic.collisions = [(self._ids[i], self._ids[rings.leader[i]]) for i in crashed]
         return traffic
+
+    def finish(self, since: float) -> dict[str, float]:
+        """There is no trip file."""
+        return {}
 
     def close(self) -> None:
         """There is nothing to free."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hrl.envs.traffic.episode import History, clip_observations, seeded
-from hrl.envs.traffic.metrics import Totals, rates
+from hrl.envs.traffic.metrics import Totals, closing_rate, rates
 from hrl.envs.traffic.numpy_ring import Rows
 from hrl.envs.traffic.road import TOP_SPEED, Traffic, Vehicles
 from hrl.envs.traffic.scenario import BaseScenario
@@ -27,7 +27,8 @@ class RingBatch:
         self._traffic = partial(self._rings.traffic, automated=self._automated)
         self._all = np.arange(count)
         self._v_eq, self._half_distance = np.ones(count), np.zeros(count)
-        self._sums = np.zeros((4, count, scenario.vehicles))  # of `rates`
+        self._sums = np.zeros((5, count, scenario.vehicles))  # of `rates`
+        self._closing_rate = np.zeros((count, scenario.vehicles))  # the highest
 
         agents, size = len(self._agents), scenario.observation_space.shape[0]
         self._history_rows = np.arange(count * agents).reshape(count, agents)
@@ -43,7 +44,7 @@ class RingBatch:
             noise = [np.random.default_rng(seed) for seed in noise_seeds]
             self._rings.place(rows, length, position, speed, noise)
             self._v_eq[rows] = self.scenario.uniform_speed(length)
-            self._sums[:, rows] = self._half_distance[rows] = 0
+            self._sums[:, rows] = self._half_distance[rows] = self._closing_rate[rows] = 0
             self._history.clear(self._history_rows[rows].ravel())
             self._update_observations(rows, self._traffic(rows))
         return self._by_agent()[rows]
@@ -65,6 +66,8 @@ class RingBatch:
         traffic = self._traffic(rows)
         for total, rate in zip(self._sums, rates(traffic.speed, traffic.acceleration), strict=True):
             total[rows] += rate
+        closing = closing_rate(traffic.speed, traffic.speed.take(rings.leader, 1), traffic.gap)
+        self._closing_rate[rows] = np.maximum(self._closing_rate[rows], closing)
         half_way = running & (rings.steps == self._horizon // 2)
         self._half_distance[half_way] = self._sums[0, half_way].sum(-1) * rings.dt
 
@@ -103,7 +106,8 @@ class RingBatch:
         return seen if self.scenario.team else seen.reshape(len(seen), 1, -1)
 
     def _update_observations(self, rows: Rows, traffic: Traffic) -> None:
-        frames = clip_observations(self.scenario.observe(traffic, self._agents), self.scenario)
+        frames = self.scenario.observe(traffic, self._agents)
+        frames = clip_observations(frames, self.scenario.observation_space)
         remembers = self.scenario.memory[0] > 1
         self._observations[rows] = (
             self._history.push(self._history_rows[rows], frames) if remembers else frames
@@ -115,8 +119,7 @@ class RingBatch:
         seconds = int(rings.steps[i]) * rings.dt
         driven, laps = vehicles * seconds, distance / float(rings.length[i])
         lost, collisions = driven - distance / TOP_SPEED, int((rings.gap[i] < 0).sum())
-        totals = Totals._make(
-            [distance, *others, driven, lost, seconds, vehicles, laps, collisions, 0]
-        )
+        counts = vehicles, laps, collisions, 0, float(self._closing_rate[i].max())
+        totals = Totals._make([distance, *others, driven, lost, seconds, *counts])
         half = float(self._half_distance[i]) if rings.steps[i] >= self._horizon // 2 else distance
         return self.scenario.ring_report(totals, half, rings.speed[i], float(self._v_eq[i]))

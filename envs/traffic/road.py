@@ -3,15 +3,19 @@
 Units are metres and seconds throughout.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 VEHICLE_LENGTH = 5.0
 TOP_SPEED = 30.0
+HALTING_SPEED = 0.1  # below it, SUMO counts a vehicle as standing
 HUMAN, AUTOMATED = "human", "av"  # the vehicle types of the built-in roads
 
 
@@ -41,12 +45,28 @@ class Placement(NamedTuple):
 class Signals(NamedTuple):
     """The settings with which sumo-rl controls the traffic lights."""
 
-    phases: Mapping[str, int]  # the number of green phases of each light
+    greens: Mapping[str, Sequence[str]]  # the states of each light's green phases
     programs: Mapping[str, str]  # the program that they are taken from
-    yellow_time: int  # in simulation steps, as is the next
+    yellow_time: int  # in simulation steps, as are the next two
     min_green: int
+    max_green: int | None
     reward: str
-    fixed: bool  # whether the lights keep their own program
+    controller: str | None
+
+
+Movement = tuple[str, str]  # a lane that leads to a light, and one that leads on from it
+
+
+class Light(NamedTuple):
+    """A traffic light that is an agent, after an action."""
+
+    id: str
+    lanes: Sequence[str]  # that lead to it
+    movements: Sequence[Sequence[Movement]]  # that each green phase allows
+    phase: int  # the green phase that it shows
+    green_time: float  # for how long it has shown that
+    observation: np.ndarray  # sumo-rl's, as is the reward
+    reward: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +81,8 @@ class Road:
     from_files: bool = False  # the user's, whose options also say how to step
     end: float | None = None  # the time at which such a road ends; None: once it is drained
     stop: float = np.inf  # the time at which the horizon ends an episode on it
+    outputs: Path | None = None  # a new folder in which SUMO's output files stay
+    emissions: bool = False  # whether SUMO computes them, which makes it a third slower
 
     # Positions are measured along these; without any, a position is the distance driven.
     routes: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -84,6 +106,7 @@ class Road:
     automated_share: float = 1.0  # of the vehicles of those types; of all, if there is no type
     control: str = "acceleration"  # how commands are read: a key of `CONTROLLERS`, or "top_speed"
     look_sideways: bool = False
+    look_for_lights: bool = False
     signals: Signals | None = None
 
 
@@ -111,6 +134,8 @@ class Sample(NamedTuple):
     speed: np.ndarray
     acceleration: np.ndarray
     limit: np.ndarray
+    gap: np.ndarray
+    lead: np.ndarray  # the leader's speed
     waiting: int  # vehicles that are due but find no room to enter
 
 
@@ -132,6 +157,7 @@ class Traffic:
     lanes: Sequence[str] = ()  # SUMO's ids
     lane_position: np.ndarray | None = None
     light_states: Mapping[str, str] = field(default_factory=dict)  # such as "GrGr", by light
+    time: float = 0.0  # on SUMO's clock
     drained: bool = False  # no vehicle drives any more, and none will come
     at_stop: np.ndarray | None = None  # who stands at a scheduled stop; None if nobody does
     unmoved: int = 0  # of those, the number that have not driven at all
@@ -146,7 +172,10 @@ class Traffic:
 
     # Only on roads that ask for them:
     beside: np.ndarray | None = None  # [n, 4, 2]; see `Simulation._look_sideways`
-    lights: Any = None
+    light_distance: np.ndarray | None = None  # from an automated vehicle to its next light
+    light_colour: np.ndarray | None = None  # "r", "y" or "g": what that shows it
+    lights: Sequence[Light] = ()
+    waiting_time: np.ndarray | None = None  # for how long each vehicle has been standing
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -161,6 +190,26 @@ class Traffic:
     def under_way(self) -> np.ndarray:
         """Which vehicles count as traffic: all but those that stand at a scheduled stop."""
         return np.ones(len(self.ids), bool) if self.at_stop is None else ~self.at_stop
+
+    def sample(self, limit: np.ndarray, waiting: int) -> Sample:
+        """This moment as the metrics need it, given each vehicle's speed `limit`."""
+        columns = self.speed, self.acceleration, limit, self.gap, self.speed[self.leader]
+        if self.at_stop is not None:
+            return Sample._make([*(column[~self.at_stop] for column in columns), waiting])
+        return Sample(*columns, waiting)
+
+    def vehicles_on(self, lanes: Sequence[str]) -> np.ndarray:
+        """The number of vehicles on each of these lanes."""
+        return np.array([self._counts[0][lane] for lane in lanes], int)
+
+    def queue_on(self, lanes: Sequence[str]) -> np.ndarray:
+        """The number of vehicles that stand on each of these lanes, apart from scheduled stops."""
+        return np.array([self._counts[1][lane] for lane in lanes], int)
+
+    @cached_property
+    def _counts(self) -> tuple[Counter[str], Counter[str]]:
+        halting = self.under_way & (self.speed < HALTING_SPEED)
+        return Counter(self.lanes), Counter(compress(self.lanes, halting.tolist()))
 
     @cached_property
     def follower(self) -> np.ndarray:

@@ -5,11 +5,12 @@ methods run in the user's process, even if SUMO runs in another.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields
 from math import ceil, sqrt
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -22,6 +23,7 @@ from hrl.envs.traffic.simulator import Simulator
 from hrl.errors import UserError, did_you_mean
 
 MAX_SLOTS = 10_000
+TWIN = {"simulator": "numpy"}
 
 Simulate = Callable[[Road], Traffic]  # runs a road's warm-up, always with the same seed
 Goals = tuple[tuple[int, ...], spaces.Box, spaces.Box]
@@ -62,6 +64,10 @@ _SWITCH = Check(lambda x: isinstance(x, bool), "true or false")
 OPTIONS = {
     "horizon": _number(Integral, 1, 10_000_000),
     "controller": Check(_is_text, "the name of a controller"),
+    "outputs": Check(_is_text, "the path of a folder"),
+    "settling": _number(Real, 0, 1_000_000),
+    "radius": _number(Real, 20, 1000),
+    "next_light": _SWITCH,
     "set_speed": _number(Real, 0, 100),
     "automated": _number(Integral, 1, 1000),
     "share": _number(Real, 0, 1),
@@ -86,6 +92,7 @@ OPTIONS = {
     "delta_time": _number(Integral, 2, 3600),
     "yellow_time": _number(Integral, 1, 3600),
     "min_green": _number(Integral, 0, 3600),
+    "max_green": _number(Integral, 1, 100_000),
     "reward_fn": _one_of("diff-waiting-time", "average-speed", "queue", "pressure"),
 }
 
@@ -94,6 +101,26 @@ def box(low: ArrayLike, high: ArrayLike, copies: int = 1) -> spaces.Box:
     """A flat float32 box, repeated."""
     low, high = (np.tile(end, copies).astype(np.float32) for end in np.broadcast_arrays(low, high))
     return spaces.Box(low, high)
+
+
+def choices(counts: Sequence[int]) -> spaces.Space:
+    """The space of one choice among each of these numbers of actions."""
+    return spaces.MultiDiscrete(counts) if len(counts) > 1 else spaces.Discrete(counts[0])
+
+
+def read_choices(actions: Any, counts: Sequence[int], meaning: str) -> np.ndarray:
+    """[K] whole numbers, each checked to be below its count."""
+    chosen = np.ravel(actions)
+    fitting = (x in range(n) for x, n in zip(chosen.tolist(), counts, strict=True))
+    if len(chosen) != len(counts) or not all(fitting):
+        raise UserError(f"the actions {chosen} are not {meaning}; follow action_space")
+    return chosen.astype(int)
+
+
+def whole_goals(seen: spaces.Box) -> Goals:
+    """Subgoals that span the whole observation space."""
+    reach = (seen.high - seen.low) / 2
+    return tuple(range(len(reach))), box(seen.low, seen.high), box(-reach, reach)
 
 
 @dataclass(kw_only=True)
@@ -107,19 +134,27 @@ class BaseScenario:
     team: bool = False
     horizon: int | None = None
     controller: str | None = None
+    outputs: str | None = None
     whole_goal: bool = False  # subgoals span the whole observation, as for Flow's tasks
 
     # One agent's spaces, set by the class or in `__post_init__`. With memory, of a single frame.
     observation_space: spaces.Box = field(init=False, repr=False, compare=False)
     action_space: spaces.Box = field(init=False, repr=False, compare=False)
 
+    step_length: float = field(init=False, repr=False)  # the seconds of one action
+    usual_vehicles: float = field(init=False, repr=False)  # roughly, on the road at once
+
     # Set by the scenarios to which they apply:
     source_files: tuple[Path, ...] = field(init=False, default=())  # the user's, which it reads
     lap: float | None = field(init=False, default=None)  # the length of a closed road
     # Whether a team's wait for its first agent is part of the episode.
     counts_wait_for_agent: bool = field(init=False, default=False)
+    settling_steps: int = field(init=False, default=0)  # before the horizon's, and not scored
+    measures_emissions: bool = field(init=False, default=True)
 
-    controllers: ClassVar[Sequence[str]] = ("human", "follower_stopper", "pi")
+    controllers: ClassVar[Sequence[str]] = ("human", "follower_stopper")  # the baseline is first
+    lingering: ClassVar[float] = 0.0  # seconds for which an agent outlasts its vehicle in a team
+    headline: ClassVar[str] = "speed"  # the metric by which drivers are compared
     memory: ClassVar[tuple[int, int]] = (1, 1)  # frames in an observation, and steps between them
     goal_index: ClassVar[int] = 0  # the entry that holds an agent's own speed
     goal_high: ClassVar[float] = 1.0  # the highest subgoal for that entry
@@ -137,6 +172,12 @@ class BaseScenario:
                 f"use {' or '.join(self.controllers)}"
             )
 
+    def under(self, controller: str) -> Self:
+        """A copy on which a classical controller acts, and whose outputs are not kept."""
+        copied = copy(self)
+        copied.controller, copied.outputs, copied.measures_emissions = controller, None, False
+        return copied
+
     # The road.
 
     def new_simulator(self) -> Any:
@@ -144,9 +185,23 @@ class BaseScenario:
         sumo.require("libsumo", "sumo")
         return Simulator()
 
+    @property
+    def has_twin(self) -> bool:
+        """Whether the options `TWIN` give the same task on a faster simulator."""
+        return False
+
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
         """The next episode's road. A scenario that keeps any state resets it here."""
         raise NotImplementedError
+
+    def outputs_of(self, seed: int) -> Path | None:
+        """The folder that keeps SUMO's output files of the episode with this reset seed."""
+        if self.outputs is None:
+            return None
+        return Path(self.outputs).expanduser().absolute() / f"{self.controller or 'policy'}-{seed}"
+
+    def after_step(self, traffic: Traffic) -> None:
+        """Hear of the traffic after each action, for metrics of the scenario's own."""
 
     def crashed(self, traffic: Traffic, agents: Collection[str]) -> bool:
         """Whether a collision ends the episode. `agents` names those that acted."""
@@ -207,6 +262,10 @@ class BaseScenario:
         frame = self.observation_space
         return box(frame.low, frame.high, self.memory[0]), self.action_space
 
+    def unequal_spaces(self) -> Sequence[spaces.Box]:
+        """Each agent's observation space, on a road whose agents do not share one."""
+        return ()
+
     def joint_spaces(self) -> tuple[spaces.Box, spaces.Space]:
         """The space of `state`, and that of a single agent's actions."""
         own, actions = self.spaces_of(None)[0], self.action_space
@@ -237,8 +296,7 @@ class BaseScenario:
     def goal_spaces(self, seen: spaces.Box, agent: str | None = None) -> Goals:
         """The indices and the absolute and relative spaces of subgoals, for the space `seen`."""
         if self.whole_goal:
-            reach = (seen.high - seen.low) / 2
-            return tuple(range(len(reach))), box(seen.low, seen.high), box(-reach, reach)
+            return whole_goals(seen)
         indices = tuple(self.goal_indices())
         return indices, box(0, self.goal_high, len(indices)), box(-0.5, 0.5, len(indices))
 
@@ -253,8 +311,10 @@ class Driving(BaseScenario):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.set_speed is not None and self.controller != "follower_stopper":
-            raise UserError("set_speed is FollowerStopper's; choose that controller or omit it")
+        if self.set_speed is not None and self.controller != self.controllers[1]:
+            raise UserError(
+                f"set_speed is for {self.controllers[1]}; choose that controller or omit it"
+            )
 
     def control(self, own: str = "acceleration") -> str:
         """The road's `control`: the classical controller if there is one, else the task's `own`."""
@@ -272,8 +332,12 @@ class Driving(BaseScenario):
     def controller_commands(self, traffic: Traffic, agents: np.ndarray) -> Commands:
         if self.controller == "human":
             return Commands()
-        speed = self.default_speed if self.set_speed is None else self.set_speed
-        return Commands(traffic.names(agents), np.full(len(agents), speed))
+        return Commands(traffic.names(agents), np.full(len(agents), self.cruising_speed))
+
+    @property
+    def cruising_speed(self) -> float:
+        """The speed that the classical controller holds."""
+        return self.default_speed if self.set_speed is None else self.set_speed
 
     def implied_actions(self, traffic: Traffic, agents: np.ndarray) -> np.ndarray:
         actions = np.zeros((len(agents), *self.action_space.shape))

@@ -6,20 +6,13 @@ sumo-rl's own environment starts and closes SUMO by itself. So this module uses 
 
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from hrl.envs.traffic import sumo
-from hrl.envs.traffic.road import Road
+from hrl.envs.traffic.road import Light, Movement, Road
 
-
-class Readings(NamedTuple):
-    """What the signals report after an action."""
-
-    observations: list[np.ndarray]
-    rewards: list[float]
-    waiting_time: float  # how long the vehicles have been standing, on average
+_ACTUATED = "hrl-actuated"  # the id of that controller's program
+_ACTUATED_MAX_GREEN = 50.0  # seconds, without a max_green; it is netconvert's default
 
 
 def _with_programs(libsumo: Any, programs: Mapping[str, str]) -> Any:
@@ -39,12 +32,13 @@ class SignalControl:
     def __init__(self, libsumo: Any, road: Road) -> None:
         assert road.signals
         sumo_rl = sumo.load("sumo_rl")  # needs SUMO_HOME, which libsumo has set
-        self._sumo, settings = libsumo, road.signals
+        self._sumo, self._road, self._settings = libsumo, road, road.signals
+        settings = road.signals
         self.observation_class = sumo_rl.environment.observations.DefaultObservationFunction
-        self.fixed_ts = settings.fixed
+        self.fixed_ts = settings.controller == "fixed"
         self.vehicles: dict[str, Any] = {}
-        self._signals = {}
-        for name, phases in settings.phases.items():
+        self._signals, self._movements, self._steps = {}, {}, 0
+        for name, greens in settings.greens.items():
             self._signals[name] = signal = sumo_rl.TrafficSignal(
                 env=self,
                 ts_id=name,
@@ -56,28 +50,68 @@ class SignalControl:
                 reward_fn=settings.reward,
                 sumo=_with_programs(libsumo, settings.programs),
             )
-            signal.num_green_phases = phases  # which it only guesses for a fixed program
+            signal.num_green_phases = len(greens)  # which it only guesses for a fixed program
+            links = libsumo.trafficlight.getControlledLinks(name)
+            self._movements[name] = [_movements(links, state) for state in greens]
+            if settings.controller == "actuated" and len(greens) > 1:
+                self._actuate(signal)
 
     @property
     def sim_step(self) -> float:
         return self._sumo.simulation.getTime()
 
+    def _actuate(self, signal: Any) -> None:
+        """Hand a light to SUMO's actuated control, with the greens and yellows of an agent."""
+        lights, settings, dt = self._sumo.trafficlight, self._settings, self._road.dt
+        shortest = max(settings.min_green, 1) * dt
+        longest = settings.max_green * dt if settings.max_green else _ACTUATED_MAX_GREEN
+        phases, count = [], signal.num_green_phases
+        for i, green in enumerate(signal.green_phases):
+            yellow = signal.all_phases[signal.yellow_dict[i, (i + 1) % count]]
+            phases += [
+                lights.Phase(shortest, green.state, shortest, max(longest, shortest)),
+                lights.Phase(settings.yellow_time * dt, yellow.state),
+            ]
+        kind = self._sumo.TRAFFICLIGHT_TYPE_ACTUATED
+        lights.setProgramLogic(signal.id, lights.Logic(_ACTUATED, kind, 0, phases))
+
     def choose(self, phases: Mapping[str, int]) -> None:
-        """Ask for each light's next green phase."""
+        """Ask for each light's next green phase. One that would last too long gives way."""
+        longest = self._settings.max_green
         for name, phase in phases.items():
-            self._signals[name].set_next_phase(phase)
+            signal = self._signals[name]
+            by_then = self._green_steps(signal) + self._road.substeps
+            is_over = longest and phase == signal.green_phase and by_then > longest
+            signal.set_next_phase((phase + 1) % signal.num_green_phases if is_over else phase)
+
+    def _green_steps(self, signal: Any) -> int:
+        """sumo-rl's clock also counts the yellow before a green, which only the first lacks."""
+        steps = signal.time_since_last_phase_change
+        return steps if steps == self._steps else steps - self._settings.yellow_time
 
     def tick(self) -> None:
         """Let one simulation step pass."""
+        self._steps += 1
         for signal in self._signals.values():
             signal.update()
 
-    def read(self, vehicles: Sequence[str]) -> Readings:
-        """The signals' observations and rewards. Call it once per action."""
-        signals = self._signals.values()
-        waited = sum(map(self._sumo.vehicle.getWaitingTime, vehicles))
-        return Readings(
-            [signal.compute_observation() for signal in signals],
-            [float(signal.compute_reward()) for signal in signals],
-            waited / max(len(vehicles), 1),
-        )
+    def read(self) -> list[Light]:
+        """The lights as they are now. Call it once per action."""
+        return [
+            Light(
+                id=name,
+                lanes=signal.lanes,
+                movements=self._movements[name],
+                phase=signal.green_phase,
+                green_time=self._green_steps(signal) * self._road.dt,
+                observation=signal.compute_observation(),
+                reward=float(signal.compute_reward()),
+            )
+            for name, signal in self._signals.items()
+        ]
+
+
+def _movements(links: Sequence[Sequence[Sequence[str]]], state: str) -> list[Movement]:
+    """The pairs of lanes that `state` joins, from the `links` that each of its letters controls."""
+    green = (each for letter, each in zip(state, links, strict=False) if letter in "Gg")
+    return [(link[0], link[1]) for each in green for link in each]

@@ -11,11 +11,13 @@ import numpy as np
 
 from hrl.envs.traffic import sumo
 from hrl.envs.traffic.drivers import CONTROLLERS, approach_speed, failsafe, idm
+from hrl.envs.traffic.outputs import Outputs
 from hrl.envs.traffic.road import AUTOMATED, HUMAN, VEHICLE_LENGTH, Commands, Road, Sample, Traffic
 from hrl.envs.traffic.signal_control import SignalControl
 
 LOOKAHEAD = 1000.0  # how far ahead a leader is looked for
 _BY_SUMO = -1.0  # as a speed, hands the vehicle back
+_COLOURS = {"r": "r", "u": "r", "y": "y", "Y": "y"}  # of SUMO's states; "u" is red with yellow
 
 
 class Simulation:
@@ -26,8 +28,10 @@ class Simulation:
         self._sumo = sumo.load("libsumo")
         self._vehicle = self._sumo.vehicle
         stepping = {"step-length": road.dt, "step-method.ballistic": road.ballistic}
+        self._outputs = Outputs(road.outputs, road.emissions)
+        options = self._outputs.options({**road.options, **({} if road.from_files else stepping)})
         with sumo.captured_errors():
-            sumo.start({**road.options, **({} if road.from_files else stepping)}, seed)
+            sumo.start(options, seed)
         self._lanes = Lanes(self._sumo, road)
         self._noise = np.random.default_rng(seed)
         make_controller = CONTROLLERS.get(road.control)
@@ -70,11 +74,16 @@ class Simulation:
         self._complete(traffic)
         return traffic
 
+    def finish(self, since: float) -> dict[str, float]:
+        """End the simulation, and give the metrics of the trips that were not over at `since`."""
+        sumo.close()
+        return self._outputs.trip_metrics(since, self.road.closed)
+
     def _arrivals(self, crashed: tuple[str, ...]) -> list[str]:
         return [name for name in self._sumo.simulation.getArrivedIDList() if name not in crashed]
 
     def _sample(self, traffic: Traffic, waiting: int) -> Sample:
-        return Sample(traffic.speed, traffic.acceleration, self._limit, waiting)
+        return traffic.sample(self._limit, waiting)
 
     def _place(self) -> None:
         for placed in self.road.start:
@@ -248,6 +257,7 @@ class Simulation:
 
     def _complete(self, traffic: Traffic) -> None:
         """Add the readings that only agents need, once per action."""
+        traffic.time = self._sumo.simulation.getTime()
         traffic.drained = not self._ids and not self._sumo.simulation.getMinExpectedNumber()
         if not self.road.routes:
             driven = map(self._vehicle.getDistance, self._ids)
@@ -257,9 +267,20 @@ class Simulation:
         if self._signals:
             traffic.lanes = [*map(self._vehicle.getLaneID, self._ids)]
             traffic.lane_position = np.array([*map(self._vehicle.getLanePosition, self._ids)])
-            traffic.lights = self._signals.read([*compress(self._ids, traffic.under_way)])
+            traffic.waiting_time = np.array([*map(self._vehicle.getWaitingTime, self._ids)])
+            traffic.lights = self._signals.read()
+        if self.road.look_for_lights:
+            traffic.light_distance, traffic.light_colour = self._look_for_lights()
         state_of = self._sumo.trafficlight.getRedYellowGreenState
         traffic.light_states = {name: state_of(name) for name in self._lights}
+
+    def _look_for_lights(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distance to each automated vehicle's next light, and its colour; green if none."""
+        distance, colour = np.full(len(self._ids), np.inf), np.full(len(self._ids), "g")
+        for i in self._automated.nonzero()[0].tolist():
+            for _, _, metres, letter in self._vehicle.getNextTLS(self._ids[i])[:1]:
+                distance[i], colour[i] = metres, _COLOURS.get(letter, "g")
+        return distance, colour
 
     def _look_sideways(self, traffic: Traffic) -> np.ndarray:
         """[n, 4, 2] gap to and speed of the vehicles behind left, behind right, ahead left and

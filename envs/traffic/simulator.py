@@ -6,6 +6,7 @@ A second libsumo simulation in one process would silently replace the first.
 import os
 import threading
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from hrl.envs.traffic import sumo
@@ -50,12 +51,18 @@ class Simulator:
         """Simulate one action."""
         return self._call("step", commands)
 
+    def finish(self, since: float) -> dict[str, float]:
+        """End the simulation, and give the metrics of its trips; none if its process has died."""
+        with suppress(SimulatorDied):
+            return self._call("finish", since) if self._host else {}
+        return {}
+
     def close(self) -> None:
         if self._host is not None:
             self._host = None
             self._release()
 
-    def _call(self, method: str, *arguments: Any) -> Traffic:
+    def _call(self, method: str, *arguments: Any) -> Any:
         assert self._host
         try:
             return self._host.run(method, *arguments)
@@ -85,10 +92,10 @@ def _release(host: "_Local | ChildProcess", owner: int) -> None:
 
 
 class _Local:
-    def run(self, method: str, *arguments: Any) -> Traffic:
+    def run(self, method: str, *arguments: Any) -> Any:
         try:
-            if method == "step":
-                return self._simulation.step(*arguments)
+            if method != "start":
+                return getattr(self._simulation, method)(*arguments)
             self.close()
             kind = FileSimulation if arguments[0].from_files else Simulation
             self._simulation: Simulation = kind(*arguments)

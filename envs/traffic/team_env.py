@@ -1,6 +1,6 @@
 """A traffic task as a PettingZoo parallel environment, with one agent for each slot in use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -33,12 +33,13 @@ class TeamEnv(BaseEnv, ParallelEnv):
         super().__init__(scenario, goals[0] if all(g == goals[0] for g in goals) else by_agent)
         self.state_space = scenario.joint_spaces()[0]
         self.agents: list[str] = []
+        self._lingering: dict[str, float] = {}  # when each of those agents leaves
         self._seeds = np.random.default_rng()
 
     @property
     def max_num_agents(self) -> int:
-        """The number of slots."""
-        return self.scenario.capacity
+        """The number of slots, and as many again if agents outlast their vehicles."""
+        return self.scenario.capacity * (2 if self.scenario.lingering else 1)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self._spaces.get(agent, self._any_spaces)[0]
@@ -53,7 +54,7 @@ class TeamEnv(BaseEnv, ParallelEnv):
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
             self._seeds = np.random.default_rng(seed)
-        self.agents = []
+        self.agents, self._lingering = [], {}
         self._episode.reset(int(self._seeds.integers(2**63)) if seed is None else seed)
         self._observations = self._current()
         self._rewards: dict[str, float] = {}
@@ -66,9 +67,12 @@ class TeamEnv(BaseEnv, ParallelEnv):
             raise ResetNeeded("the episode has not begun, or has ended; call reset")
         if self.scenario.all_human:
             return self._step_without_agents()
-        vehicles = dict(zip(self._observations, episode.slots, strict=True))
-        reward = episode.step(None if self.scenario.controller else self._in_order(actions))
+        driving = dict(zip(self._observations, episode.slots, strict=False))  # these come first
+        vehicles = driving | dict.fromkeys(self._lingering, "")
+        reward = episode.step(None if self.scenario.controller else _in_order(actions, driving))
         terminated = dict.fromkeys(vehicles, episode.crashed)
+        if self.scenario.lingering:
+            self._linger(name for name, vehicle in driving.items() if vehicle not in episode.slots)
 
         # A vehicle that has left the network repeats its last observation, and its own last reward.
         now, observations, rewards = self._current(), {}, {}
@@ -80,7 +84,7 @@ class TeamEnv(BaseEnv, ParallelEnv):
             earlier = self._rewards.get(name, 0.0)
             rewards[name] = reward.get(vehicle, earlier) if isinstance(reward, dict) else reward
 
-        while not episode.slots and not episode.over:
+        while not now and not episode.over:
             episode.step(())
             now = self._current()
         if episode.over:
@@ -108,17 +112,22 @@ class TeamEnv(BaseEnv, ParallelEnv):
             {NOBODY: episode.report() if episode.over else {}},
         )
 
-    def _current(self) -> dict[str, np.ndarray]:
-        episode = self._episode
-        if self.scenario.all_human:
-            space = self._any_spaces[0]
-            return {NOBODY: np.zeros_like(space.low).clip(space.low, space.high)}
-        return dict(zip(map(episode.name, episode.slots), episode.observations, strict=True))
+    def _linger(self, left: Iterable[str]) -> None:
+        """Keep the agents whose vehicles have `left`, and let go of those whose time is over."""
+        now = self._episode.seconds
+        until = self._lingering | dict.fromkeys(left, now + self.scenario.lingering)
+        staying = [(name, time) for name, time in until.items() if time > now]
+        self._lingering = dict(staying[-self.scenario.capacity :])
 
-    def _in_order(self, actions: Mapping[str, Any]) -> list[Any]:
-        try:
-            return [actions[name] for name in self._observations]
-        except KeyError as error:
-            raise UserError(
-                f"agent {error} has no action; give one to each of env.agents"
-            ) from None
+    def _current(self) -> dict[str, np.ndarray]:
+        episode, space = self._episode, self._any_spaces[0]
+        idle = [NOBODY] if self.scenario.all_human else self._lingering
+        seen = dict(zip(map(episode.name, episode.slots), episode.observations, strict=True))
+        return seen | {name: np.zeros_like(space.low).clip(space.low, space.high) for name in idle}
+
+
+def _in_order(actions: Mapping[str, Any], agents: Iterable[str]) -> list[Any]:
+    try:
+        return [actions[name] for name in agents]
+    except KeyError as error:
+        raise UserError(f"agent {error} has no action; give one to each of env.agents") from None

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from hrl.envs.traffic import sumo
@@ -32,6 +33,7 @@ class Trial(NamedTuple):
     """The traffic that a trial run found, from an episode's start on."""
 
     fleets: dict[str, Fleet]  # by type
+    vehicles: float  # on the road, on average
     until: float
     goes_on: bool  # whether more vehicles depart after that
 
@@ -54,7 +56,7 @@ def trial(period: Period, horizon: int, defaults: dict[str, Any]) -> Trial:
 
     # Paths are left out, so that a copy of the files needs no trial of its own.
     recipe = [[*configuration.digests.values()], defaults, period.begin, period.start, until, end]
-    fleets, dropped = json.loads(cached(recipe, ".json", run).read_bytes())
+    fleets, vehicles, dropped = json.loads(cached(recipe, ".trial.json", run).read_bytes())
     if not fleets:
         raise UserError(
             f"no vehicle of {configuration.name} drives from {period.start:g} s to {until:g} s; "
@@ -69,7 +71,7 @@ def trial(period: Period, horizon: int, defaults: dict[str, Any]) -> Trial:
         )
     demand = configuration.demand
     goes_on = until != end and (demand.open_ended or demand.last > until)
-    return Trial({name: Fleet(*fleet) for name, fleet in fleets.items()}, until, goes_on)
+    return Trial({name: Fleet(*fleet) for name, fleet in fleets.items()}, vehicles, until, goes_on)
 
 
 def in_a_child(*arguments: Any) -> Any:
@@ -83,8 +85,8 @@ class Survey:
 
     def run(
         self, options: Mapping[str, Any], start: float, until: float
-    ) -> tuple[dict[str, Fleet], str | None]:
-        """The fleets between two times, and a vehicle that SUMO dropped, if there is any."""
+    ) -> tuple[dict[str, Fleet], float, str | None]:
+        """The fleets between two times, their mean size, and any vehicle that SUMO dropped."""
         self._sumo = libsumo = sumo.load("libsumo")
         self._due: dict[str, list[float]] = defaultdict(list)
         self._edges: dict[str, set[str]] = defaultdict(set)
@@ -95,13 +97,14 @@ class Survey:
             while simulation.getTime() < start:
                 libsumo.simulationStep()
             self._count(libsumo.vehicle.getIDList(), start)
-            moves = False
+            moves, counts = False, [0]
             while simulation.getTime() < until:
                 libsumo.simulationStep()
                 moves = moves or any(map(libsumo.vehicle.getSpeed, libsumo.vehicle.getIDList()))
                 self._count(simulation.getDepartedIDList(), start)
+                counts.append(libsumo.vehicle.getIDCount())
             if not moves:  # parked cars alone are no traffic
-                return {}, None
+                return {}, 0, None
             self._count(simulation.getPendingVehicles(), start)
             log.seek(0)
             dropped = re.search(r"sorted by departure time, ignoring ('.*')", log.read())
@@ -109,7 +112,7 @@ class Survey:
             name: Fleet(due, sorted(self._edges[name]), self._spacing[name])
             for name, due in self._due.items()
         }
-        return fleets, dropped[1] if dropped else None
+        return fleets, fmean(counts), dropped[1] if dropped else None
 
     def close(self) -> None:
         sumo.close()

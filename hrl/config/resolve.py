@@ -159,7 +159,8 @@ def choose(arms: Sequence[Request]) -> list[Choice]:
 
 def _values_of(row: Preset, arm: Request) -> Values:
     horizon = SETTINGS["horizon"].checked(arm.typed.get("horizon"))
-    return row.values_for(arm.algorithm, arm.task, horizon)
+    twin = arm.typed.get("twin", arm.typed.get("env_processes", 1) == 1)
+    return row.values_for(arm.algorithm, arm.task, horizon, twin)
 
 
 def _choice_from(row: Preset, arm: Request, dropped: set[str]) -> Choice:

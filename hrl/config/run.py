@@ -26,8 +26,8 @@ class CommandConfig(Config):
     """The algorithm, in any letter case: TD3, SAC, DDPG or SARSA (off-policy); VPG, A2C, PPO, TRPO,
     TRAC or MERLIN (on-policy); MAML-PPO or MAML-TRPO; OWN or OWN-REPLAY, with --learner."""
     preset: str | None = setting(None, effect=Effect.NOTHING, verbatim=True, common=True)
-    """A named set of hyperparameters: plan, fast, her, hiro, hac, cher, mtsac, or none for the
-    plain defaults. If unset, the run takes the first preset that suits its task."""
+    """A named set of hyperparameters: plan, fast, her, driving, signals, hiro, hac, cher, mtsac, or
+    none for the plain defaults. If unset, the run takes the first that suits its task."""
     evaluate: bool = setting(False, effect=Effect.METRICS, common=True)
     """Evaluate the policy as it trains."""
     n_training: int = setting(1, ge=1, common=True, **_TRANSIENT)
@@ -97,6 +97,8 @@ class LoopConfig(Config):
     """Truncate episodes after this many steps."""
     env_kwargs: dict[str, Any] | None = setting(None, common=True)
     """The environment's keyword arguments, as a JSON object."""
+    twin: bool = setting(False)
+    """Train on the task's faster twin, such as a ring road in NumPy, and evaluate on the task."""
     device: str = setting("cpu", effect=Effect.ROUNDING, common=True)
     """The torch device: cpu, cuda or cuda:N."""
     threads: int = setting(1, ge=1, le=1024, effect=Effect.ROUNDING)

@@ -378,6 +378,8 @@ class RLAlgorithm:
                 f"{self._preset}, {form}, seed {run.seed}, "
                 f"writing to {self.log_dir or 'no directory'}{position if resumed else ''}"
             )
+            if self._loop.twin:
+                say("It trains on the road's faster twin in NumPy, and is evaluated on SUMO")
             if hints := self._settings.hints:
                 say(f"It reads the environment's hints: {', '.join(hints)}")
 

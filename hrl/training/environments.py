@@ -22,7 +22,9 @@ from hrl.envs.spec import AgentSpec
 from hrl.envs.teams.batch import TeamBatch
 from hrl.envs.teams.protocol import is_team
 from hrl.envs.teams.spec import TeamSpec, goals_differ
-from hrl.envs.traffic.factory import fitted
+from hrl.envs.traffic.factory import fitted, for_training, make_env
+from hrl.envs.traffic.names import twin_options
+from hrl.envs.traffic.scenario import BaseScenario
 from hrl.envs.workers.batch import WorkerBatch, shares
 from hrl.errors import UserError
 from hrl.seeding import globals_kept
@@ -31,11 +33,20 @@ MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episode
 _SLOTS_IF_UNKNOWN = 1000
 
 
+class Baseline(NamedTuple):
+    """What a road's policy is compared with: a controller, by one of the traffic metrics."""
+
+    controller: str
+    metric: str
+    make: Callable[[], Any]  # the road under that controller
+
+
 class Evaluation(NamedTuple):
     """A batch of one evaluation environment, and a label that lists its options."""
 
     envs: Environments
     label: str
+    baseline: Baseline | None = None
 
 
 def name_of(source: Any) -> str:
@@ -134,7 +145,8 @@ def training_envs(
     source: Any, config: LoopConfig, settings: PolicySettings, resumed: TeamSpec | None = None
 ) -> Environments:
     """Build `num_envs` copies of the environment, divided among `env_processes` processes."""
-    make = _maker(source, config, {}, config.render)
+    make = _maker(source, config, twin_options(source) if config.twin else {}, config.render)
+    make = make if _is_instance(source) else partial(for_training, make)
     make = partial(_as_stored, make, resumed, True) if resumed else make
     first = make()
     team_spec = _team_spec(first, settings.team)
@@ -208,8 +220,17 @@ def evaluation_envs(source: Any, trained: TeamSpec, config: LoopConfig) -> list[
     for options in registry.evaluation_options(source, config.env_kwargs):
         make = _maker(source, config, options, config.render_eval)
         envs = evaluation_batch(make, trained, episodes)
-        evaluations.append(Evaluation(envs, label_of(options)))
+        baseline, road = None, attribute(envs.envs[0], "scenario")
+        if isinstance(road, BaseScenario):
+            name, horizon = road.controllers[0], config.horizon
+            baseline = Baseline(name, road.headline, partial(_under, name, road, horizon))
+        evaluations.append(Evaluation(envs, label_of(options), baseline))
     return evaluations
+
+
+def _under(controller: str, road: BaseScenario, horizon: int | None) -> Any:
+    """The environment of a copy of `road` on which a classical controller acts."""
+    return registry.adapted(make_env(road.under(controller)), horizon)
 
 
 def label_of(options: Mapping[str, Any]) -> str:

@@ -5,16 +5,17 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hrl.agents.base import Agent
 from hrl.agents.maml import MAMLAgent
-from hrl.config.run import RunConfig
+from hrl.config.run import INFO, RunConfig
 from hrl.envs.episode import Episode, mean_info, mean_returns
 from hrl.errors import UserError, diverged, say
+from hrl.multiagent.controllers import RandomController
 from hrl.networks.custom import own_state_kept
 from hrl.runtime.interrupts import Interrupts
 from hrl.runtime.overlap import Overlap
@@ -24,8 +25,8 @@ from hrl.storage.run_directory import NewRunIn, RunDirectory
 from hrl.storage.snapshots import Snapshot, pack
 from hrl.training import adaptation
 from hrl.training.collector import Collector
-from hrl.training.display import Display
-from hrl.training.environments import Evaluation
+from hrl.training.display import Comparison, Display
+from hrl.training.environments import Evaluation, evaluation_batch
 from hrl.training.evaluation import metrics_of, play
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ class Monitor:
         self._epoch_began = 0  # the step at which the current epoch began
         self._seconds = 0.0  # spent before this call of `running`
         self._evaluation_is_due = False
+        self._compared: list[Comparison | None] = []  # for each evaluation environment
         self._overlap = overlap
         self.has_unsaved_steps = False
         self._globals: dict[str, Any] | None = None  # as a `repeatable` block found them
@@ -290,7 +292,7 @@ class Monitor:
 
         def evaluate_in(number: int) -> dict[str, float]:
             envs = self.evaluations[number].envs
-            seed = derive_seed(self._run.seed, "evaluation", number, self.steps)
+            seed = self._evaluation_seed(number)
             if isinstance(self.policy, MAMLAgent):
                 return adaptation.evaluate(self.policy, envs, episodes, seed, self.steps)
             started, controller = time.perf_counter(), self.policy.controller
@@ -305,14 +307,30 @@ class Monitor:
         with globals_kept(), own_state_kept(self.policy.controller), self.repeatable():
             seed_globals(derive_seed(self._run.seed, "evaluation", self.steps))
             rows = self._overlap.map(evaluate_in, numbers, thread_safe=together)
+            if loop.verbose and (self._is_last or not self._compared):
+                self._compared = [self._comparison(number, episodes) for number in numbers]
         if self.directory:
             for number, row in enumerate(rows):
                 self.directory.log_evaluation(number, row, self.steps)
         self._evaluation_is_due = False
         with self.waiting:
-            self.display.evaluation([evaluation.label for evaluation in self.evaluations], rows)
+            labels = [evaluation.label for evaluation in self.evaluations]
+            self.display.evaluation(labels, rows, self._compared)
             for number, row in enumerate(rows):
                 self._run_callback(f"eval_{number}", row)
+
+    def _evaluation_seed(self, number: int) -> int:
+        return derive_seed(self._run.seed, "evaluation", number, self.steps)
+
+    def _comparison(self, number: int, episodes: int) -> Comparison | None:
+        """The score of a road's baseline, on the traffic that this evaluation meets."""
+        if (baseline := self.evaluations[number].baseline) is None:
+            return None
+        with closing(evaluation_batch(baseline.make, None, 1)) as envs:
+            ignored = RandomController(envs.team_spec, 0)
+            played = play(ignored, envs, episodes, self._evaluation_seed(number), True)
+        score = mean_info(played).get(INFO + baseline.metric, math.nan)
+        return Comparison(baseline.metric, baseline.controller, score)
 
     def _run_callback(self, log: str, row: dict[str, float]) -> None:
         if self._callback is not None and self._callback(log, dict(row)):

@@ -16,20 +16,24 @@ from hrl.envs.traffic.scenarios import common
 
 VEHICLES = 14
 LAP = 421.9  # junctions included
-_R = 30.0
-_ROUTES = {"eight": ["south", "north", "upper", "east", "west", "lower"]}
-_NETWORK = [
-    files.node("centre", 0, 0, type="priority", radius=3.1),
-    *(files.node(*at) for at in [("s", 0, -_R), ("n", 0, _R), ("e", _R, 0), ("w", -_R, 0)]),
-    files.edge("south", "s", "centre", _R, priority=78),
-    files.edge("north", "centre", "n", _R, priority=78),
-    files.edge("east", "e", "centre", _R, priority=46),
-    files.edge("west", "centre", "w", _R, priority=46),
-    files.edge("upper", "n", "e", 1.5 * pi * _R, shape=files.arc(_R, _R, _R, 0.5, -0.25)),
-    files.edge("lower", "w", "s", 1.5 * pi * _R, shape=files.arc(-_R, -_R, _R, 0.25, 1)),
-    files.connection("south", "north"),
-    files.connection("east", "west"),
-]
+ROUTES = {"eight": ["south", "north", "upper", "east", "west", "lower"]}
+
+
+def network(r: float, **limit: float) -> list[files.Element]:
+    """Loops of radius `r`. Traffic from the south has the right of way."""
+    loop = 1.5 * pi * r
+    return [
+        files.node("centre", 0, 0, type="priority", radius=3.1),
+        *(files.node(*at) for at in [("s", 0, -r), ("n", 0, r), ("e", r, 0), ("w", -r, 0)]),
+        files.edge("south", "s", "centre", r, priority=78, **limit),
+        files.edge("north", "centre", "n", r, priority=78, **limit),
+        files.edge("east", "e", "centre", r, priority=46, **limit),
+        files.edge("west", "centre", "w", r, priority=46, **limit),
+        files.edge("upper", "n", "e", loop, shape=files.arc(r, r, r, 0.5, -0.25), **limit),
+        files.edge("lower", "w", "s", loop, shape=files.arc(-r, -r, r, 0.25, 1), **limit),
+        files.connection("south", "north"),
+        files.connection("east", "west"),
+    ]
 
 
 @dataclass(kw_only=True)
@@ -44,23 +48,24 @@ class FigureEight(Driving):
     observation_space = box([0, 0, -1, 0, -1, 0], 1)
     action_space = box(-3, 3)
     goal_index, default_speed, lap = 1, 7.0, LAP
+    step_length, usual_vehicles = 0.1, VEHICLES
 
     def fixed_agents(self) -> dict[str, int]:
         return common.spread(self.automated, VEHICLES)
 
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
-        dt, (accel, decel) = 0.1, self.limits
+        dt, (accel, decel) = self.step_length, self.limits
         position = (np.arange(VEHICLES) + 0.5) * LAP / VEHICLES  # which leaves the crossing free
         return Road(
             options=files.sumo_files(
-                _NETWORK,
-                _ROUTES,
+                network(30.0),
+                ROUTES,
                 vehicle={"decel": 1.5},
                 automated={"accel": accel, "decel": decel},
                 laps=common.laps(self.horizon, dt, LAP),
             ),
             dt=dt,
-            routes=_ROUTES,
+            routes=ROUTES,
             closed=True,
             leaders="position",
             start=common.in_a_row(self.fixed_agents(), position.tolist(), [0.0] * VEHICLES),

@@ -62,7 +62,8 @@ class LightGrid(BaseScenario):
     entry_speed: float = 10.0
     top_speed: float = 15.0
 
-    controllers = ("fixed",)
+    controllers, headline = ("fixed",), "trip_delay"
+    step_length, usual_vehicles = 1.0, 300
     observation_space, action_space = box(0, 1, 42), box(-1, 1)
 
     def fixed_agents(self) -> dict[str, int]:

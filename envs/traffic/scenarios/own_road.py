@@ -19,6 +19,7 @@ from hrl.envs.traffic.trial import Trial, trial
 from hrl.errors import UserError, did_you_mean
 
 _MAX_GAP = 100.0  # gaps are observed up to this
+_LIGHT_SIGHT = 300.0  # and lights up to this
 _ONLY_FOR_THE_ROUTE = 0b10_00_00_00_01  # SUMO's lane-change mode; it also refuses unsafe requests
 _MIN_SLOTS = 16
 _CAR_IN_A_JAM = VEHICLE_LENGTH + SUMO_DRIVER.min_gap
@@ -41,6 +42,7 @@ class Scenario(OpenRoad):
     edges: Sequence[str] | None = None
     warm_up: float = 0.0
     lane_changes: str = "sumo"
+    next_light: bool = False
     max_accel: float = SUMO_DRIVER.accel
     steps_per_action: int = 1
 
@@ -57,10 +59,13 @@ class Scenario(OpenRoad):
                     f"{configuration.name} has no edge {edge!r}{did_you_mean(edge, known)}; "
                     "correct the option edges"
                 )
-        action = configuration.dt * self.steps_per_action
+        if self.next_light and not configuration.programs:
+            raise UserError(f"{configuration.name} has no traffic light; leave out next_light")
+        self.step_length = action = configuration.dt * self.steps_per_action
         self._period = Period.of(configuration, self.warm_up, action, skips=True)
         self.horizon = self.horizon or self._period.horizon(1000)
         seen = trial(self._period, self.horizon, _DEFAULTS)
+        self.usual_vehicles = seen.vehicles
         candidates = self._most_candidates(seen, self.horizon * action)
         self.has_fixed_slots = self.slots is not None
         self.slots = self.slots or max(_MIN_SLOTS, slots_for(self._share * candidates))
@@ -70,7 +75,9 @@ class Scenario(OpenRoad):
         self.action_space = box(-reach, reach)
         if not hasattr(self, "observation_space"):
             low = [0, -2, 0, -2, 0] + [0, -2] * 4 * self._steers
-            self.observation_space = box(low, [2, 2, 1, 2, 1] + [1, 2] * 4 * self._steers)
+            high = [2, 2, 1, 2, 1] + [1, 2] * 4 * self._steers
+            light = 3 * self.next_light
+            self.observation_space = box(low + [0] * light, high + [1] * light)
 
     def make(self) -> Any:
         """The environment: a PettingZoo `ParallelEnv` for a team, else a Gymnasium `Env`."""
@@ -113,6 +120,7 @@ class Scenario(OpenRoad):
             automated_share=self._share,
             control=self.control(),
             look_sideways=self._steers,
+            look_for_lights=self.next_light,
         )
 
     def candidates(self, traffic: Traffic, current: Collection[str]) -> np.ndarray:
@@ -142,13 +150,18 @@ class Scenario(OpenRoad):
         return commands._replace(lane_shifts=np.rint(1.499 * actions[:, 1]).astype(int).tolist())
 
     def observe(self, traffic: Traffic, agents: np.ndarray) -> np.ndarray:
-        """[K, O] the agents' speeds, and the relative speeds of and gaps to their neighbours."""
-        own_lane = common.neighbours(traffic, agents, _MAX_GAP)
-        if traffic.beside is None:
-            return own_lane
-        gap, speed = np.moveaxis(traffic.beside[agents], -1, 0)
-        beside = common.columns(gap / _MAX_GAP, (speed - traffic.speed[agents, None]) / TOP_SPEED)
-        return np.concatenate([own_lane, beside.reshape(len(agents), -1).clip(max=2)], 1)
+        """[K, O] the agents' speeds, their neighbours' speeds and gaps, and the next light."""
+        parts = [common.neighbours(traffic, agents, _MAX_GAP)]
+        if traffic.beside is not None:
+            gap, speed = np.moveaxis(traffic.beside[agents], -1, 0)
+            faster = (speed - traffic.speed[agents, None]) / TOP_SPEED
+            parts.append(common.columns(gap / _MAX_GAP, faster).reshape(len(agents), -1).clip(max=2))
+        if traffic.light_distance is not None and traffic.light_colour is not None:
+            distance, colour = traffic.light_distance[agents], traffic.light_colour[agents]
+            seen = distance < _LIGHT_SIGHT
+            away = np.minimum(distance / _LIGHT_SIGHT, 1)
+            parts.append(common.columns(away, seen & (colour == "r"), seen & (colour == "y")))
+        return np.concatenate(parts, 1)
 
     def reward(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> ArrayLike:
         """[K] the road's mean speed, less a penalty for tailgating. One number also works."""

@@ -42,16 +42,25 @@ class Ring(Driving):
     warm_up_dt: ClassVar[float | None] = None  # if it is not `dt`
     ballistic: ClassVar[bool]
     action_space = box(-1, 1)
+    # PI aims at its own mean speed, which only on a ring is that of the whole road.
+    controllers = (*Driving.controllers, "pi")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.vehicles = _GROUP * self.scale
+        self.step_length, self.usual_vehicles = self.dt, self.vehicles
         self.fixed_agents()
+        if self.outputs and self.simulator == "numpy":
+            raise UserError('only SUMO writes outputs; add the option "simulator": "sumo"')
         if self.length is not None and self.length < (least := 8 * self.vehicles):
             raise UserError(f"the option length is {self.length}; use {least} or more")
 
     def fixed_agents(self) -> dict[str, int]:
         return common.spread(self.automated, self.vehicles)
+
+    @property
+    def has_twin(self) -> bool:
+        return self.simulator == "sumo" and not (self.controller or self.outputs)
 
     def rings(self, count: int, dt: float | None = None) -> Rings:
         """Empty NumPy rings with this task's physics."""

@@ -1,7 +1,7 @@
 """sumo-rl's signal control: each light chooses its next green phase."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import distribution
 from math import ceil, isclose
 from pathlib import Path
@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from hrl.envs.traffic import sumo
 from hrl.envs.traffic.configuration import Configuration, Period
+from hrl.envs.traffic.factory import make_env
 from hrl.envs.traffic.metrics import Totals
-from hrl.envs.traffic.road import Commands, Road, Signals, Traffic
-from hrl.envs.traffic.scenario import BaseScenario, Goals, Simulate, box
+from hrl.envs.traffic.road import Commands, Light, Road, Signals, Traffic
+from hrl.envs.traffic.scenario import BaseScenario, Goals, Simulate, box, choices, read_choices, whole_goals
 from hrl.envs.traffic.trial import Trial, trial
 from hrl.errors import UserError, did_you_mean, printable
 
@@ -39,30 +40,47 @@ SHIPPED = {
     **{n: (f"RESCO/{n}", n, n, 57600) for n in ("ingolstadt1", "ingolstadt7", "ingolstadt21")},
 }
 _DEFAULTS = {"waiting-time-memory": 1000}  # sumo-rl's
+_VEHICLES_PER_LANE = 2.5  # that leads to a light, in the towns that come with sumo-rl
 
 
 @dataclass(kw_only=True)
-class SignalNetwork(BaseScenario):
-    """Signal control with sumo-rl's options and defaults. It lasts an hour, or until `end`."""
+class SignalScenario(BaseScenario):
+    """Signal control with sumo-rl's options and defaults. It lasts an hour, or until `end`.
 
-    source: str  # a key of SHIPPED, "my.sumocfg", or "my.net.xml,my.rou.xml"
+    A subclass may replace `reward`, or `observe` and `observation_space_of`. `make()` gives the
+    environment. docs/signals.md describes the options.
+    """
+
+    # A key of SHIPPED, "my.sumocfg", or "my.net.xml,my.rou.xml".
+    source: str | Path = field(kw_only=False)
     team: bool = True
     begin: int | None = None
     delta_time: int = 5
     yellow_time: int = 2
     min_green: int = 5
+    max_green: int | None = None
     reward_fn: str = "diff-waiting-time"
 
-    controllers = ("fixed",)
+    controllers, headline = ("fixed", "actuated", "max_pressure"), "trip_delay"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         sumo.require("sumo_rl")
         if self.yellow_time >= self.delta_time:
             raise UserError(f"yellow_time is {self.yellow_time}; keep it below delta_time")
-        self._configuration = configuration = _configuration(self.source, self.begin)
-        self._programs, self._phases = _lights(configuration)
+        # A light can first switch at the action that follows its yellow and its shortest green.
+        least = ceil((self.yellow_time + self.min_green) / self.delta_time) * self.delta_time
+        if self.max_green is not None and self.max_green < least:
+            raise UserError(
+                f"max_green is {self.max_green}, and with this delta_time, yellow_time and "
+                f"min_green a light cannot switch before {least} s; use that or more"
+            )
+        self._configuration = configuration = _configuration(str(self.source), self.begin)
+        self._programs, self._greens = _lights(configuration)
+        self._phases = {name: len(greens) for name, greens in self._greens.items()}
         self._lanes = {name: len(configuration.controlled[name]) for name in self._phases}
+        self.step_length = self.delta_time
+        self.usual_vehicles = _VEHICLES_PER_LANE * sum(self._lanes.values())
         self._substeps = self._steps(self.delta_time)
         if not isclose(self._substeps * configuration.dt, self.delta_time):
             raise UserError(
@@ -82,6 +100,10 @@ class SignalNetwork(BaseScenario):
             self.source_files = tuple(configuration.digests)
             self._check_that_actions_matter(trial(self._period, self.horizon, _DEFAULTS))
 
+    def make(self) -> Any:
+        """The environment: a PettingZoo `ParallelEnv` for a team, else a Gymnasium `Env`."""
+        return make_env(self)
+
     def _steps(self, seconds: int) -> int:
         return ceil(round(seconds / self._configuration.dt, 6))
 
@@ -100,22 +122,32 @@ class SignalNetwork(BaseScenario):
 
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
         self._waiting_times: list[float] = []
-        fixed = self.controller == "fixed"
-        times = self._steps(self.yellow_time), self._steps(self.min_green)
+        longest = self.max_green and self._steps(self.max_green)
+        times = self._steps(self.yellow_time), self._steps(self.min_green), longest
         assert self.horizon
         return Road(
             **self._period.rules(self.horizon, _DEFAULTS),
             substeps=self._substeps,
             leaders="never",
             automated_share=0,
-            signals=Signals(self._phases, self._programs, *times, self.reward_fn, fixed),
+            signals=Signals(self._greens, self._programs, *times, self.reward_fn, self.controller),
         )
 
     def crashed(self, traffic: Traffic, agents: Collection[str]) -> bool:
         return False
 
+    def after_step(self, traffic: Traffic) -> None:
+        assert traffic.waiting_time is not None
+        waited = traffic.waiting_time[traffic.under_way]
+        self._waiting_times.append(float(waited.sum()) / max(len(waited), 1))
+
+    def observation_space_of(self, lanes: int, phases: int) -> spaces.Box:
+        """The space of a light with so many incoming lanes and green phases, unless all share one."""
+        return getattr(self, "observation_space", None) or box(0, 1, phases + 1 + 2 * lanes)
+
     def observe(self, traffic: Traffic, agents: np.ndarray) -> list[np.ndarray]:
-        return traffic.lights.observations
+        """One row for each light, as long as its own space."""
+        return [light.observation for light in traffic.lights]
 
     def state(self, traffic: Traffic, observations: Any) -> np.ndarray:
         return np.concatenate(observations)
@@ -123,9 +155,17 @@ class SignalNetwork(BaseScenario):
     def commands(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> Commands:
         return Commands(lights=dict(zip(self._phases, actions.tolist(), strict=True)))
 
+    def controller_commands(self, traffic: Traffic, agents: np.ndarray) -> Commands:
+        if self.controller != "max_pressure":
+            return Commands()
+        return Commands(lights={light.id: max_pressure(light, traffic) for light in traffic.lights})
+
+    def implied_actions(self, traffic: Traffic, agents: np.ndarray) -> np.ndarray:
+        return np.array([light.phase for light in traffic.lights])
+
     def reward(self, traffic: Traffic, agents: np.ndarray, actions: np.ndarray) -> ArrayLike:
-        self._waiting_times.append(traffic.lights.waiting_time)
-        return traffic.lights.rewards
+        """[K] each light's reward. One number also works."""
+        return [light.reward for light in traffic.lights]
 
     def report(self, totals: Totals, half: Totals | None, traffic: Traffic) -> dict[str, float]:
         waited = sum(self._waiting_times) / max(len(self._waiting_times), 1)
@@ -133,30 +173,43 @@ class SignalNetwork(BaseScenario):
 
     def spaces_of(self, agent: str | None) -> tuple[spaces.Box, spaces.Space]:
         name = agent or next(iter(self._phases))
-        size = self._phases[name] + 1 + 2 * self._lanes[name]
-        return box(0, 1, size), spaces.Discrete(self._phases[name])
+        seen = self.observation_space_of(self._lanes[name], self._phases[name])
+        return box(seen.low, seen.high), spaces.Discrete(self._phases[name])
+
+    def unequal_spaces(self) -> list[spaces.Box]:
+        return [self.spaces_of(name)[0] for name in self._phases]
 
     def joint_spaces(self) -> tuple[spaces.Box, spaces.Space]:
-        seen = box(0, 1, sum(self.spaces_of(name)[0].shape[0] for name in self._phases))
-        counts = list(self._phases.values())
-        return seen, spaces.MultiDiscrete(counts) if len(counts) > 1 else spaces.Discrete(counts[0])
+        own = self.unequal_spaces()
+        seen = box(np.concatenate([x.low for x in own]), np.concatenate([x.high for x in own]))
+        return seen, choices(list(self._phases.values()))
 
     def read_actions(self, actions: Any, count: int) -> np.ndarray:
-        phases = np.ravel(actions)
-        fitting = (
-            p in range(n) for p, n in zip(phases.tolist(), self._phases.values(), strict=True)
-        )
-        if len(phases) != count or not all(fitting):
-            raise UserError(f"the actions {phases} are not green phases; follow action_space")
-        return phases.astype(int)
+        return read_choices(actions, list(self._phases.values()), "green phases")
 
     def goal_spaces(self, seen: spaces.Box, agent: str | None = None) -> Goals:
-        """Subgoals refer to the queues."""
+        """Subgoals refer to the queues, or to the whole of a user's own observation."""
+        if type(self).observe is not SignalScenario.observe:
+            return whole_goals(seen)
         indices: list[int] = []
         for name in [agent] if agent else self._phases:
             end = (indices[-1] + 1 if indices else 0) + self.spaces_of(name)[0].shape[0]
             indices += range(end - self._lanes[name], end)
         return tuple(indices), box(0, 1, len(indices)), box(-0.5, 0.5, len(indices))
+
+
+def max_pressure(light: Light, traffic: Traffic) -> int:
+    """The green phase with the highest pressure (Varaiya 2013). A tie keeps the present one.
+
+    A phase's pressure is the sum over its movements of the vehicles on the incoming lane, less
+    those on the outgoing lane.
+    """
+    pressures = [
+        traffic.vehicles_on([start for start, _ in movements]).sum()
+        - traffic.vehicles_on([end for _, end in movements]).sum()
+        for movements in light.movements
+    ]
+    return light.phase if pressures[light.phase] == max(pressures) else int(np.argmax(pressures))
 
 
 def _configuration(source: str, begin: int | None) -> Configuration:
@@ -178,12 +231,12 @@ def _configuration(source: str, begin: int | None) -> Configuration:
     return Configuration.read(source, begin)
 
 
-def _lights(configuration: Configuration) -> tuple[dict[str, str], dict[str, int]]:
-    """Each light's program, which is the one that SUMO runs, and its number of green phases."""
+def _lights(configuration: Configuration) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Each light's program, which is the one that SUMO runs, and its green phases."""
     programs, phases = {}, {}
     for name, own in sorted(configuration.programs.items()):
         program, states = [*own.items()][-1]
-        greens = sum("y" not in state and bool(state.strip("rs")) for state in states)
+        greens = [state for state in states if "y" not in state and state.strip("rs")]
         if configuration.controlled[name]:
             programs[name], phases[name] = program, greens
     if not phases or not all(phases.values()):

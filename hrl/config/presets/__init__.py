@@ -6,7 +6,7 @@ No preset changes an environment's rewards, observations or rules.
 from typing import Any
 
 from hrl.config.algorithms import ALGORITHMS
-from hrl.config.presets import her, plan
+from hrl.config.presets import her, plan, traffic
 from hrl.config.presets.rows import ByLevel, ByPeriod, ByRole, Preset, Task, Values
 
 _FAST = {
@@ -192,46 +192,6 @@ _SMALL = {
     "tau": 0.02,
     "actor_value": "mean",
 }
-# For --maddpg: a critic that sees only what a driver sees takes speed for a sign of a long ring.
-_RING = _SMALL | {
-    "total_steps": 5_760_000,
-    "initial_exploration_steps": 0,  # uniform actions cost far more than any policy's
-    "buffer_size": 6_000_000,
-    "num_envs": 128,
-    "nb_rollout_steps": 256,
-    "log_interval": 192_000,
-    "save_interval": 1_920_000,
-    "eval_interval": 2_880_000,
-    "action_repeat": 20,
-    "n_step": 3,
-    "gamma": 0.98,
-    "reward_scale": 0.1,
-    "target_policy_noise": 0.02,
-}
-_SIGNALS = _SMALL | {
-    "total_steps": 7200,
-    "initial_exploration_steps": 720,
-    "nb_rollout_steps": 2,
-    "log_interval": 720,
-    "gamma": 0.9,
-    "actor_lr": 1e-3,
-    "initial_temperature": 0.05,
-}
-_MERGE = _SMALL | {
-    "total_steps": 60_000,
-    "initial_exploration_steps": 1500,
-    "nb_rollout_steps": 4,
-    "log_interval": 12_000,
-    "action_repeat": 2,
-    "n_step": 10,
-    "gamma": 0.98,
-    "reward_scale": 0.1,
-    "batch_size": 128,
-    "actor_lr": 1e-4,
-    "noise": 0.5,
-    "target_policy_noise": 0.05,
-}
-
 _ARM = _SMALL | {
     "total_steps": 60_000,
     "initial_exploration_steps": 4000,
@@ -336,9 +296,7 @@ PRESETS = [
     _fast.on("AntGather", _ANT_HINTS | _WITHOUT_A_GOAL),
     _fast,
     _fast._replace(suits=_has_a_long_position, unasked=True, note=plan.TOO_MANY_ENTRIES),
-    Preset("fast", "multi-fcnet", {"TD3": _RING}).on("multiagent-ring_small-fast", unasked=True),
-    Preset("fast", "multi-fcnet", {"SAC": _SIGNALS}).on("sumo-rl:2x2grid", unasked=True),
-    Preset("fast", "fcnet", {"TD3": _MERGE}).on("merge-v0"),
+    *traffic.ROWS,
     Preset("fast", "fcnet", {"SAC": _ARM}).on("MT1", unasked=True),
     Preset("fast", "fcnet", {"SAC": _ARMS}).on("MT10", unasked=True),
     her.HER,

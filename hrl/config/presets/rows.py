@@ -16,8 +16,15 @@ class Traits(NamedTuple):
     has_compute_reward: bool = False
     hints: frozenset[str] = frozenset()  # the keys of its observation that start with hint_
     action_size: int = 0  # of a goal task's action, or how many discrete actions it has
-    horizon: int | None = None  # a goal task's time limit, if it is known
+    horizon: int | None = None  # a goal task's or a road's time limit, if it is known
     state_size: int = 0  # the entries of a goal task's observation, without its goals and hints
+    # Of a road:
+    step_length: float = 0.0  # the seconds of one step
+    vehicles: float = 0.0  # that are usually on it
+    agents: int = 0  # the most at once
+    discrete: bool = False  # its actions
+    batched: bool = False  # it steps many copies as one array
+    twin: bool = False  # the run can train on a twin that does
 
 
 class Task(NamedTuple):
@@ -42,13 +49,13 @@ class Preset(NamedTuple):
     needs: str = ""  # what `suits` asks of a task, in words
     note: str = ""  # what a run says when it takes this row
 
-    def values_for(self, algorithm: str, task: Task, horizon: int | None) -> Values:
-        """Its values on `task`, whose own time limit gives way to a typed `horizon`."""
+    def values_for(self, algorithm: str, task: Task, horizon: int | None, twin: bool) -> Values:
+        """Its values on `task`, given any typed `horizon`, and whether a `twin` is allowed."""
         if self.fitted is None:
             return self.values[algorithm]
         traits = task.traits()
-        fitted = self.fitted(traits._replace(horizon=horizon or traits.horizon), algorithm)
-        return {**self.values[algorithm], **fitted}
+        traits = traits._replace(horizon=horizon or traits.horizon, twin=twin and traits.twin)
+        return {**self.values[algorithm], **self.fitted(traits, algorithm)}
 
     def trains(self, policy: str, algorithm: str) -> bool:
         """Whether the row has values for this policy and algorithm."""

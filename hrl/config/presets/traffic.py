@@ -1,0 +1,101 @@
+"""The presets `driving` and `signals`. docs/traffic.md explains their values."""
+
+from typing import Any
+
+from hrl.config.presets.rows import Preset, Traits, Values
+
+_EVALUATIONS = 3
+_LOGS = 8  # for each evaluation
+
+_COMMON = {
+    "evaluate": True,
+    "nb_eval_episodes": 1,
+    "nb_final_eval_episodes": 3,
+    "layers": [64, 64],
+    "normalize_observations": True,
+    "final_lr_scale": 0.1,
+}
+_OFF_POLICY = _COMMON | {
+    "critic_layer_norm": True,
+    "batch_size": 256,
+    "critic_lr": 1e-3,
+    "tau": 0.02,
+    "actor_value": "mean",
+    "actor_average_rate": 0.01,
+    "normalize_rewards": True,
+}
+_PPO = _COMMON | {"learning_rate": 1e-3, "n_minibatches": 8}
+
+
+def _schedule(steps: float, iteration: int) -> dict[str, Any]:
+    """A run of about so many steps, whose logs and evaluations fall on whole iterations."""
+    log = iteration * max(round(steps / iteration / _LOGS / _EVALUATIONS), 1)
+    evaluation = log * _LOGS
+    intervals = {"log_interval": log, "eval_interval": evaluation, "save_interval": evaluation}
+    return intervals | {"total_steps": evaluation * _EVALUATIONS, "nb_rollout_steps": iteration}
+
+
+# Driving
+
+_DECISION = 2.0  # seconds for which a policy holds an acceleration
+_LOOKAHEAD = 100.0  # seconds; 1 / (1 - gamma) decisions
+_RINGS = 256
+
+_DRIVING = {
+    "TD3": _OFF_POLICY | {"actor_lr": 3e-4, "n_step": 3, "target_policy_noise": 0.02},
+    "SAC": _OFF_POLICY | {"actor_lr": 3e-4, "n_step": 3, "initial_temperature": 0.05},
+    "PPO": _PPO | {"initial_std": 0.2},
+}
+
+
+def _for_driving(traits: Traits, algorithm: str) -> Values:
+    repeat = 1 if traits.discrete else max(round(_DECISION / traits.step_length), 1)
+    gamma = round(1 - repeat * traits.step_length / _LOOKAHEAD, 4)
+    values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
+    if traits.twin or traits.batched:
+        environments, steps = _RINGS, 300_000 * repeat
+    else:
+        environments, steps = 1, 300_000
+    if algorithm == "PPO":
+        values |= _schedule(steps, 2048 * repeat)
+    else:
+        values |= _schedule(steps, max(environments, 4 * repeat))
+        values |= {"initial_exploration_steps": 0, "buffer_size": steps}
+    return values | {"num_envs": environments}
+
+
+# Signals
+
+_SIGNALS = {
+    "TD3": _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3},
+    "SAC": _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3, "initial_temperature": 0.05},
+    "PPO": _PPO | {"gamma": 0.9, "lam": 0.8},
+}
+
+
+def _for_signals(traits: Traits, algorithm: str) -> Values:
+    steps = 21_600
+    if algorithm == "PPO":
+        return _schedule(steps, 360)
+    return _schedule(steps, 4) | {"initial_exploration_steps": 720, "buffer_size": steps}
+
+
+_driving = Preset(
+    "driving",
+    "fcnet",
+    _DRIVING,
+    suits=lambda task: task.traits().driving,
+    unasked=True,
+    fitted=_for_driving,
+    needs="a traffic task whose agents drive",
+)
+_signals = Preset(
+    "signals",
+    "fcnet",
+    _SIGNALS,
+    suits=lambda task: task.traits().signals,
+    unasked=True,
+    fitted=_for_signals,
+    needs="a traffic task whose agents control lights",
+)
+ROWS = [row._replace(policy=p) for row in (_driving, _signals) for p in ("fcnet", "multi-fcnet")]
