@@ -1,23 +1,36 @@
 """A traffic task as a Gymnasium environment, and what its PettingZoo form shares with that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from hrl.envs.traffic.episode import Episode
+from hrl.envs.traffic.geometry import Layout, Places, paths, read_network
 from hrl.envs.traffic.road import Vehicles
 from hrl.envs.traffic.scenario import BaseScenario
 from hrl.envs.traffic.simulator import Simulator, max_simulators
+
+
+class _WatchedEpisode(Episode):
+    """Tells a watcher of the states that a team passes through while it has no agent."""
+
+    on_wait: Callable[[], None] | None = None
+
+    def step(self, actions: Any) -> float | dict[str, float]:
+        if self.on_wait and self._awaits_an_agent:
+            self.on_wait()
+        return super().step(actions)
 
 
 class BaseEnv:
     """The common part. It has `evaluation_copies` on SUMO, and `batched(count)` on NumPy rings."""
 
     def __init__(self, scenario: BaseScenario, goals: Sequence[Any]) -> None:
-        self.scenario, self._episode = scenario, Episode(scenario)
+        self.scenario, self._episode = scenario, _WatchedEpisode(scenario)
         self.source_files = scenario.source_files
         self.metadata: dict[str, Any] = {"name": type(scenario).__name__, "render_modes": []}
         self.render_mode: str | None = None
@@ -38,6 +51,25 @@ class BaseEnv:
     def time_and_lap(self) -> tuple[float, float | None]:
         """The seconds since the episode began, and the road's length if it is closed."""
         return self._episode.seconds, self.scenario.lap
+
+    def layout(self) -> Layout | None:
+        """The network and routes of this episode's road; None on a NumPy ring."""
+        road = self._episode.road
+        if "net-file" not in road.options:
+            return None
+        network = read_network(paths(road.options["net-file"]))
+        demand = (paths(road.options.get(f"{kind}-files")) for kind in ("additional", "route"))
+        yellow_steps = road.signals.yellow_time if road.signals and not road.signals.fixed else 0
+        return Layout(network, road.routes, [*chain(*demand)], yellow_steps * road.dt)
+
+    def places(self) -> Places:
+        """On SUMO, the lane and lane position of each of the `vehicles`, and the lights' states."""
+        now = self._episode.traffic
+        return Places(tuple(now.lanes), np.array(now.lane_position, float), dict(now.light_states))
+
+    def watch_waits(self, on_wait: Callable[[], None] | None) -> None:
+        """Have `on_wait` called in each state that a team's `step` skips for lack of an agent."""
+        self._episode.on_wait = on_wait
 
     def close(self) -> None:
         """Free the simulator. A later `reset` takes one again."""

@@ -1,5 +1,6 @@
 """The evaluation command, which `run/run_eval.py` and `hrl eval` share."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from contextlib import closing
@@ -61,6 +62,13 @@ def make_parser(prog: str | None) -> Parser:
         "NAME",
         type=Path,
     )
+    add(
+        "--along",
+        "Draw the time-space diagram along these edges or lanes, or along the route of this id. "
+        "(default: the task's main route, or the most driven)",
+        "ID",
+        nargs="+",
+    )
     add_setting(parser, "env_kwargs", "Options, as JSON, that replace or add to the run's.")
     add_setting(parser, "horizon")
     add_setting(parser, "eval_random_rate", "The fraction of actions that are uniformly random.")
@@ -76,9 +84,19 @@ def make_parser(prog: str | None) -> Parser:
     return parser
 
 
+def _with_ids_as_values(words: Sequence[str]) -> list[str]:
+    """Put a space before each id of `--along`, or argparse would take the edge -E1 for a flag."""
+    flag, marked = "", []
+    for word in words:
+        if is_flag := bool(re.match(r"--[a-z]|-h$", word)):
+            flag = word
+        marked.append(f" {word}" if flag == "--along" and not is_flag else word)
+    return marked
+
+
 def command(words: Sequence[str], prog: str | None) -> None:
     parser = make_parser(prog)
-    args = vars(parser.parse_args(words))
+    args = vars(parser.parse_args(_with_ids_as_values(words)))
     if args.pop("random_seed"):
         if args["seed"] is not None:
             parser.error("--random_seed and --seed contradict each other")
@@ -92,7 +110,9 @@ def command(words: Sequence[str], prog: str | None) -> None:
         return path or (default if switch else None)
 
     csv, window = args.pop("csv"), not args.pop("no_render")
-    pictures = Pictures(chosen("video", _VIDEO), chosen("trajectory", _TRAJECTORY), window)
+    if along := args.pop("along"):  # SUMO's ids hold no spaces or commas, and its lists have both
+        along = " ".join(along).replace(",", " ").split()
+    pictures = Pictures(chosen("video", _VIDEO), chosen("trajectory", _TRAJECTORY), window, along)
     args["env_kwargs"] = args["env_kwargs"] or {}
     with closing(pictures):
         report(Scoring(**args), csv, pictures)

@@ -1,6 +1,6 @@
 """The data that frames are drawn from, read at each step from the first environment of a batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from hrl.envs.adapters.wrappers import attribute
 from hrl.envs.batch import Environments
 from hrl.envs.spaces import Bounds
 from hrl.envs.spec import AgentSpec
+from hrl.envs.traffic.geometry import Layout, Places, circle
 from hrl.envs.traffic.road import Vehicles
 from hrl.hierarchy.controller import BaseController
 from hrl.hierarchy.planner.planner import Planner
@@ -65,7 +66,8 @@ class Road(NamedTuple):
 
     vehicles: Vehicles
     seconds: float
-    lap: float | None  # the length of a closed road
+    layout: Layout
+    places: Places
 
 
 class Moment(NamedTuple):
@@ -74,6 +76,12 @@ class Moment(NamedTuple):
     step: int
     agents: list[AgentView]
     road: Road | None
+    skipped: Sequence[Road] = ()  # since the previous moment, while a team had no agent
+
+
+def roads_of(moments: Sequence[Moment]) -> list[Road]:
+    """An episode's traffic at every time that was recorded; none if it has no road."""
+    return [road for moment in moments for road in (*moment.skipped, moment.road) if road]
 
 
 class Arena(NamedTuple):
@@ -120,10 +128,23 @@ class EpisodeReader:
         self, step: int, observation: np.ndarray, present: np.ndarray, extras: Mapping[str, Tensor]
     ) -> Moment:
         """The moment of [M, O] observations, given the `extras` with which the controller acts."""
-        road = None
-        if self.has_road:
-            road = Road(self._traffic.vehicles(), *self._traffic.time_and_lap())
+        road = self.road() if self.has_road else None
         return Moment(step, list(self._views(observation, present, extras)), road)
+
+    def road(self) -> Road:
+        """The traffic now, in an environment that `has_road` and has been reset."""
+        traffic = self._traffic
+        vehicles, (seconds, lap) = traffic.vehicles(), traffic.time_and_lap()
+        if hasattr(traffic, "layout") and (layout := traffic.layout()):
+            return Road(vehicles, seconds, layout, traffic.places())
+        layout = circle(lap)
+        lanes = [*layout.network.lanes] * len(vehicles.ids)
+        return Road(vehicles, seconds, layout, Places(lanes, vehicles.position, {}))
+
+    def keep_skipped(self, roads: list[Road] | None) -> None:
+        """From now on, append to `roads` the traffic that a team's steps skip. None stops that."""
+        if hasattr(self._traffic, "watch_waits"):
+            self._traffic.watch_waits(None if roads is None else lambda: roads.append(self.road()))
 
     def _views(
         self, observation: np.ndarray, present: np.ndarray, extras: Mapping[str, Tensor]

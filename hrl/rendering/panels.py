@@ -19,17 +19,14 @@ from hrl.rendering.moments import Arena, Extent, Moment, Plan
 
 SIDE = 480  # pixels
 INK, FAINT, WALL, AGENT, GOAL = "#222222", "#d9d9d9", "#8c8c8c", "#1f77b4", "#2ca02c"
-AUTOMATED = "#d62728"
 _LEVELS = ("#ff7f0e", "#9467bd", "#d62728", "#17becf")
 _FINE = 2  # shapes are drawn this much larger and then shrunk, which smooths their edges
 _MARKERS = "subgoal_markers"  # an attribute of the built-in robots
 _WIDEST = 2 * SIDE
-SPEED_COLOURS = "viridis"
 COST_COLOURS, ROUTE = "YlOrBr", "#7b3294"
 _MARGIN = 32
 _INNER = SIDE - 2 * _MARGIN
 _GAUGES = 16
-_ROAD_ROWS = 8
 
 
 def level_colour(level: int) -> str:
@@ -219,48 +216,3 @@ class Gauges:
         cut = f", the first {_GAUGES} of {len(rows)} entries" * (len(rows) > _GAUGES)
         canvas.text((10, 16), f"step {moment.step}{cut}")
         return canvas.finished()
-
-
-class RoadPlan:
-    """Vehicles by their distance along the road: round a circle, or in rows like text."""
-
-    def __init__(self) -> None:
-        self._end, self._top_speed = 100.0, 5.0
-
-    def __call__(self, moment: Moment) -> Image.Image:
-        assert moment.road
-        (_, position, speed, automated), seconds, lap = moment.road
-        self._end = max(self._end, 100 * np.ceil(position.max(initial=0) / 100 + 1e-9))
-        self._top_speed = max(self._top_speed, 5 * np.ceil(speed.max(initial=0) / 5))
-        canvas = Canvas()
-        points = self._circle(canvas, position, lap) if lap else self._rows(canvas, position)
-        for i in np.argsort(automated, kind="stable"):
-            if automated[i]:
-                canvas.disc(points[i], 10, "white", AUTOMATED)
-            canvas.disc(points[i], 6, self._colour(speed[i]))
-        speeds = np.linspace(0, self._top_speed, 3)
-        canvas.legend([(f"{v:g} m/s", self._colour(v)) for v in speeds])
-        canvas.disc((SIDE - 96, SIDE - 14), 7, rim=AUTOMATED)
-        canvas.text((SIDE - 84, SIDE - 14), "automated")
-        mean = f", mean speed {speed.mean():.1f} m/s" if len(speed) else ""
-        canvas.text((10, 16), f"{seconds:.1f} s{mean}")
-        return canvas.finished()
-
-    def _colour(self, speed: float) -> tuple[int, ...]:
-        return tuple(map(int, colormaps[SPEED_COLOURS](speed / self._top_speed, bytes=True)[:3]))
-
-    def _circle(self, canvas: Canvas, position: np.ndarray, lap: float) -> np.ndarray:
-        radius, angle = _INNER / 2 - 12, 2 * np.pi * position / lap
-        canvas.disc((SIDE / 2, SIDE / 2), radius, rim=INK)
-        canvas.text((SIDE / 2, SIDE / 2), f"a lap of {lap:.0f} m", "mm")
-        return SIDE / 2 + radius * np.column_stack([np.cos(angle), -np.sin(angle)])
-
-    def _rows(self, canvas: Canvas, position: np.ndarray) -> np.ndarray:
-        left, length = 70, self._end / _ROAD_ROWS
-        width = SIDE - left - 20
-        heights = _MARGIN + (np.arange(_ROAD_ROWS) + 0.5) * _INNER / _ROAD_ROWS
-        for row, y in enumerate(heights):
-            canvas.line([(left, y), (left + width, y)], FAINT, 4)
-            canvas.text((left - 14, y), f"{row * length:.0f} m", "rm")
-        rows, along = np.divmod(position.clip(min=0) / length, 1)
-        return np.column_stack([left + width * along, heights[rows.astype(int)]])

@@ -16,7 +16,7 @@ from hrl.storage.files import writing
 # Each GIF frame gets its own palette, since one for all would keep every frame in memory.
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _FORMATS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "output_params": ["-preset", "veryfast", "-crf", "23"]},
+    ".mp4": {"codec": "libx264", "output_params": ["-preset", "veryfast", "-crf", "18"]},
     ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "output_params": ["-vf", _PALETTE]},
 }
 VIDEO_ENDINGS = tuple(_FORMATS)

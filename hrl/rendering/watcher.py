@@ -12,8 +12,9 @@ from hrl.envs.adapters.wrappers import attribute
 from hrl.envs.batch import Outcome
 from hrl.envs.rendering import offers_arrays
 from hrl.errors import UserError
-from hrl.rendering.moments import EpisodeReader, Moment
-from hrl.rendering.panels import FloorPlan, Gauges, RoadPlan, Scene
+from hrl.rendering.moments import EpisodeReader, Moment, Road
+from hrl.rendering.panels import FloorPlan, Gauges, Scene
+from hrl.rendering.road_map import RoadMap
 from hrl.rendering.screens import Video, Window
 
 Panel = Callable[[Moment], Image.Image]
@@ -44,6 +45,17 @@ def step_rate(reader: EpisodeReader) -> float:
     return float(np.clip(metadata.get("render_fps") or _RATE, *_RATES))
 
 
+def _side_by_side(images: list[Image.Image]) -> np.ndarray:
+    """One frame, in which the lower panels are centred on white."""
+    height = max(image.height for image in images)
+    frame, left = np.full((height, sum(image.width for image in images), 3), 255, np.uint8), 0
+    for image in images:
+        top = (height - image.height) // 2
+        frame[top : top + image.height, left : left + image.width] = np.asarray(image)
+        left += image.width
+    return frame
+
+
 class Recording(NamedTuple):
     """The outputs to make for one episode."""
 
@@ -63,7 +75,8 @@ class Watcher:
     ) -> None:
         self._reader, self._next_recording, self._window = reader, recording, window
         self._video: Video | None = None
-        self._step = 0
+        self._skipped: list[Road] = []
+        self._step = self._frame = 0
 
     def before(
         self, observation: np.ndarray, present: np.ndarray, extras: Mapping[str, Tensor]
@@ -74,6 +87,8 @@ class Watcher:
             self._panels: list[Panel] | None = None
             if self._recording.video:
                 self._video = Video(self._recording.video, step_rate(self._reader))
+            if self._video or self._recording.on_end:
+                self._reader.keep_skipped(self._skipped)
         self._present, self._extras = present, extras
         self._see(observation, last=False)
 
@@ -96,20 +111,32 @@ class Watcher:
         """Discard the unfinished episode. The window stays open."""
         if self._video:
             self._video.close()
-        self._video, self._step = None, 0
+        self._reader.keep_skipped(None)
+        self._video, self._skipped = None, []
+        self._step = self._frame = 0
 
     def _see(self, observation: np.ndarray, last: bool) -> None:
-        screens = [
-            s for s in (self._video, self._window) if s and s.wants(0 if last else self._step)
-        ]
+        skipped = tuple(self._skipped)
+        self._skipped.clear()
+        for road in skipped:
+            self._show(Moment(self._step, [], road), self._screens(last=False))
+        screens = self._screens(last)
         if not screens and not self._recording.on_end:
             return
         moment = self._reader.moment(self._step, observation, self._present, self._extras)
         if self._recording.on_end:
-            self._moments.append(moment)
+            self._moments.append(moment._replace(skipped=skipped))
+        self._show(moment, screens)
+
+    def _screens(self, last: bool) -> list[Video | Window]:
+        """Count a frame, and return the screens that want it."""
+        frame, self._frame = 0 if last else self._frame, self._frame + 1
+        return [screen for screen in (self._video, self._window) if screen and screen.wants(frame)]
+
+    def _show(self, moment: Moment, screens: list[Video | Window]) -> None:
         if screens:
             self._panels = self._panels or self._choose_panels(moment)
-            frame = np.hstack([np.asarray(panel(moment)) for panel in self._panels])
+            frame = _side_by_side([panel(moment) for panel in self._panels])
             for screen in screens:
                 screen.show(frame)
 
@@ -119,8 +146,8 @@ class Watcher:
             panels.append(Scene(reader.env))
         if reader.arena:
             panels.append(FloorPlan(reader.arena))
-        if reader.has_road:
-            panels.append(RoadPlan())
+        if first.road:
+            panels.append(RoadMap(first.road.layout.network))
         on_plan = first.agents and all(a.plane and len(a.entries) == 2 for a in first.agents)
         if reader.has_subgoals and not on_plan:
             panels.append(Gauges())

@@ -4,18 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from statistics import fmean, pstdev
 
 from hrl.envs.batch import Environments
 from hrl.envs.episode import reports_success
+from hrl.envs.traffic import corridor_choice
+from hrl.envs.traffic.corridor import Corridor
 from hrl.errors import UserError, say
 from hrl.experiments.plots import tables
 from hrl.experiments.scores import POLICY, trajectories
 from hrl.experiments.scores.scoring import Row, Scoring, Series
 from hrl.hierarchy.controller import BaseController
-from hrl.rendering.moments import EpisodeReader, Moment
+from hrl.rendering.moments import EpisodeReader, Moment, roads_of
 from hrl.rendering.screens import VIDEO_ENDINGS, Window, has_display
 from hrl.rendering.watcher import Recording, Watcher, can_render, require_rendering, step_rate
 from hrl.storage import outputs
@@ -45,8 +47,16 @@ class Pictures:
     video: Path | None
     trajectory: Path | None
     window: bool
+    along: Sequence[str] | None = None  # the ids of what a time-space diagram follows
 
     def __post_init__(self) -> None:
+        if self.along is not None and not self.trajectory:
+            raise UserError(
+                "--along chooses the route of a time-space diagram; add --save_trajectory"
+            )
+        if self.along is not None and not self.along:
+            raise UserError("--along is empty; give it edges, a lane or a route")
+        self._most_driven: Corridor | None = None
         self.video = _with_ending("--video", self.video, VIDEO_ENDINGS)
         self.trajectory = _with_ending("--trajectory", self.trajectory, _FIGURE_ENDINGS)
         self.window = self.window and has_display()
@@ -61,6 +71,10 @@ class Pictures:
         reader = EpisodeReader(actor, envs)
         if self.video:
             require_rendering(reader, "--save_video")
+        if self.along and not reader.has_road:
+            raise UserError(
+                "--along chooses a route on a road, and this task has none; drop --along"
+            )
         if self.trajectory and not (reader.has_road or reader.arena or reader.has_subgoals):
             raise UserError(
                 "--save_trajectory draws a road, a goal in the plane, or a hierarchy's subgoals, "
@@ -82,13 +96,32 @@ class Pictures:
             self.written.append(path.with_stem(stem))
             return self.written[-1]
 
+        # The road has been reset and no step is taken yet, so a wrong route costs no episode.
+        chosen = corridor_choice.named(reader.road().layout, self.along) if self.along else None
+
         def draw(path: Path, moments: list[Moment]) -> None:
+            corridor = chosen or self._default_corridor(moments)
             title, file_format = f"{series}, episode {episode}", path.suffix[1:].lower()
-            outputs.write(path.with_suffix(".json"), trajectories.numbers(moments))
-            outputs.write(path, trajectories.figure(moments, reader.arena, title, file_format))
+            outputs.write(path.with_suffix(".json"), trajectories.numbers(moments, corridor))
+            outputs.write(
+                path, trajectories.figure(moments, reader.arena, corridor, title, file_format)
+            )
 
         on_end = partial(draw, numbered(self.trajectory)) if self.trajectory else None
         return Recording(numbered(self.video) if self.video else None, on_end)
+
+    def _default_corridor(self, moments: list[Moment]) -> Corridor | None:
+        """The task's main route, or else the first episode's most driven, so that all compare."""
+        if not (roads := roads_of(moments)):
+            return None
+        if main := corridor_choice.main_route(roads[0].layout):
+            return main
+        if self._most_driven is None:
+            seen = (zip(road.vehicles.ids, road.places.lanes, strict=True) for road in roads)
+            self._most_driven = corridor_choice.most_driven(
+                roads[0].layout, chain.from_iterable(seen)
+            )
+        return self._most_driven
 
 
 def _with_ending(flag: str, path: Path | None, endings: tuple[str, ...]) -> Path | None:

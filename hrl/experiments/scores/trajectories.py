@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from math import isnan
 from typing import Any
 
 import matplotlib
@@ -12,30 +13,35 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
+from hrl.envs.traffic.corridor import Corridor
 from hrl.experiments.plots.drawing import STYLE, encode, wrapped
-from hrl.rendering.moments import AgentView, Arena, Moment, Road
+from hrl.experiments.scores import time_space
+from hrl.rendering.moments import AgentView, Arena, Moment, Road, roads_of
 from hrl.rendering.panels import (
     AGENT,
-    AUTOMATED,
     GOAL,
     ROUTE,
-    SPEED_COLOURS,
     WALL,
     cost_colours,
     level_colour,
     level_name,
 )
 
-_MAX_TIMES = 500  # in a time-space diagram
 _MAX_ENTRIES = 8
 
 
 @matplotlib.rc_context(STYLE)
-def figure(moments: Sequence[Moment], arena: Arena | None, title: str, file_format: str) -> bytes:
-    """A time-space diagram of a road, the paths in a plane, or else the subgoals over time."""
+def figure(
+    moments: Sequence[Moment],
+    arena: Arena | None,
+    corridor: Corridor | None,
+    title: str,
+    file_format: str,
+) -> bytes:
+    """A time-space diagram of a corridor, the paths in a plane, or else the subgoals over time."""
     drawing = Figure((6.4, 5.6) if arena else (8, 4.6), layout="constrained")
-    if roads := [moment.road for moment in moments if moment.road]:
-        _time_space(drawing, roads[:: -(-len(roads) // _MAX_TIMES)])
+    if corridor:
+        time_space.draw(drawing, roads_of(moments), corridor)
     elif arena:
         _paths(drawing.add_subplot(), moments, arena)
     else:
@@ -47,7 +53,7 @@ def figure(moments: Sequence[Moment], arena: Arena | None, title: str, file_form
     return encode(drawing, file_format, dpi=200)
 
 
-def numbers(moments: Sequence[Moment]) -> bytes:
+def numbers(moments: Sequence[Moment], corridor: Corridor | None) -> bytes:
     """The episode as JSON, with one entry for each step."""
 
     def agent(step: int, view: AgentView) -> dict[str, Any]:
@@ -57,12 +63,19 @@ def numbers(moments: Sequence[Moment]) -> bytes:
         own["plan"] = view.plan._asdict() if view.plan and not step else None
         return {key: value for key, value in own.items() if value is not None}
 
+    def traffic(road: Road, corridor: Corridor) -> dict[str, Any]:
+        own = {"seconds": road.seconds, **road.vehicles._asdict()}
+        distances = corridor.distances(road.places).round(5).tolist()
+        own["distance"] = [None if isnan(distance) else distance for distance in distances]
+        if road.layout.on_sumo:
+            own |= {"lanes": road.places.lanes, "light_states": road.places.light_states}
+        return own
+
     def entry(moment: Moment) -> dict[str, Any]:
-        road = moment.road and {"seconds": moment.road.seconds, **moment.road.vehicles._asdict()}
         return {
             "step": moment.step,
             "agents": [agent(moment.step, view) for view in moment.agents],
-            **(road or {}),
+            **(traffic(moment.road, corridor) if moment.road and corridor else {}),
         }
 
     def listed(array: np.ndarray) -> list[Any]:
@@ -110,30 +123,6 @@ def _paths(axes: Axes, moments: Sequence[Moment], arena: Arena) -> None:
     axes.autoscale_view()
     axes.set(xlabel="x", ylabel="y", aspect="equal")
     axes.yaxis.set_inverted(arena.y_down)
-    axes.grid(False)
-
-
-def _time_space(drawing: Figure, roads: Sequence[Road]) -> None:
-    axes, lap = drawing.add_subplot(), roads[0].lap
-    seconds = np.concatenate([np.full(len(road.vehicles.ids), road.seconds) for road in roads])
-    columns = zip(*(road.vehicles for road in roads), strict=True)
-    ids, position, speed, automated = map(np.concatenate, columns)
-    order = np.lexsort((seconds, ids))
-    before, after = order[:-1], order[1:]
-    lapped = position[before] - position[after] > (lap or np.inf) / 2
-    driven = (ids[before] == ids[after]) & ~lapped
-    before, after = before[driven], after[driven]
-    segments: Any = np.column_stack([seconds, position])[np.column_stack([before, after])]
-    lines = LineCollection(segments, array=speed[after], cmap=SPEED_COLOURS, linewidth=0.9)
-    lines.set(clim=(0, max(speed.max(initial=0), 1)), rasterized=True, capstyle="round")
-    axes.add_collection(lines)
-    if (own := automated[after].astype(bool)).any():
-        red = LineCollection(segments[own], color=AUTOMATED, linewidth=0.6, label="automated")
-        axes.add_collection(red).set_rasterized(True)
-    axes.autoscale_view()
-    drawing.colorbar(lines, label="speed (m/s)")
-    axes.set(xlabel="time (s)", ylabel="distance along the road (m)")
-    axes.margins(0)
     axes.grid(False)
 
 
