@@ -11,7 +11,7 @@ from toys import ROOT, rows_of
 from hrl import load_policy
 from hrl.cli.main import main
 from hrl.envs import make
-from hrl.experiments.plots.grouping import group_runs
+from hrl.experiments.plots.grouping import group_runs, runs_by_folder
 from hrl.storage import migrate
 from hrl.storage.files import json_bytes
 from hrl.storage.record import files_of
@@ -48,7 +48,10 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
     shutil.copytree(run, "runs/old")
     records = [json.loads(Path(f"runs/{age}/run.json").read_text()) for age in ("old", "new")]
     Path("runs/new/run.json").write_text(json.dumps(records[1] | {"preset": records[0]["preset"]}))
-    assert len(group_runs([Path("runs")], None, False)) == 1  # they make one curve
+    folders = [Path("runs")]
+    assert (
+        len(group_runs(runs_by_folder(folders), folders, None, False)) == 1
+    )  # they make one curve
 
     main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
     loss = next(name for name in earlier[-1] if name.endswith("/critic_loss"))

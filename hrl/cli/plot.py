@@ -13,7 +13,8 @@ def make_parser(prog: str | None) -> Parser:
     parser = Parser(
         prog=prog,
         usage="%(prog)s FOLDER [FOLDER ...] [flags]",
-        description="Draw learning curves over seeds, and tabulate their scores.",
+        description="Draw learning curves over seeds, or final scores against a setting, and "
+        "tabulate the scores.",
         epilog="example: %(prog)s runs/td3 runs/sac --names TD3 SAC --table",
     )
     add = parser.add_flag
@@ -24,10 +25,17 @@ def make_parser(prog: str | None) -> Parser:
     add("--out", "The figure, as .png, .svg or .pdf.", "FILE", type=Path, default="out.png")
     add(
         "--x",
-        f"The x axis; total/duration is wall time. (default: {EVALUATION.x}, or {TRAINING.x})",
+        "The x axis: a column, such as total/duration for wall time, or a setting to draw final "
+        "scores against, such as gamma or env_kwargs.share. "
+        f"(default: {EVALUATION.x}, or {TRAINING.x})",
+        "NAME",
+    )
+    add(
+        "--y",
+        "The metric; speed is short for info_at_done/speed. "
+        f"(default: {EVALUATION.y}, or {TRAINING.y})",
         "COLUMN",
     )
-    add("--y", f"The metric. (default: {EVALUATION.y}, or {TRAINING.y})", "COLUMN")
     for axis in "xy":
         add(f"--{axis}label", f"The {axis} axis' label. (default: its column)", "TEXT")
     add("--show", "Also open the figure in a window.")

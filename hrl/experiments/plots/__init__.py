@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+ENV_OPTION = "env_kwargs."  # before a key, it names one option of the environment as a setting
+
 
 class DefaultColumns(NamedTuple):
     """The columns of a log that hold its step count and its score."""

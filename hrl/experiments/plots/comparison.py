@@ -3,14 +3,16 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
+from hrl.config.run import INFO
 from hrl.errors import UserError, say, warn
-from hrl.experiments.plots import EVALUATION, TRAINING, drawing, tables
+from hrl.experiments.plots import ENV_OPTION, EVALUATION, TRAINING, drawing, tables
 from hrl.experiments.plots.curves import Curve, Summary, read_curves, warn_of_missing_seeds
-from hrl.experiments.plots.grouping import Group, differences, group_runs
+from hrl.experiments.plots.final_scores import group_by_value, setting_named
+from hrl.experiments.plots.grouping import Group, differences, group_runs, runs_by_folder
 from hrl.experiments.plots.runs import NothingLoggedError
 from hrl.storage import outputs
 
@@ -48,18 +50,24 @@ class Plot:
     def make(self) -> None:
         """Read the runs, write the files, and say what was found."""
         self._check()
-        groups = group_runs(self.folders, self.names, self.pool)
-        charts = self._charts(groups)
+        found = runs_by_folder(self.folders)
+        everything = [run for runs in found for run in runs]
+        if setting := self.x and setting_named(self.x, everything):
+            compared, groups = group_by_value(found, self.folders, self.names, self.pool, setting)
+            charts = replace(self, x=None)._charts(groups)  # each point is the end of a curve
+        else:
+            compared = groups = group_runs(found, self.folders, self.names, self.pool)
+            charts = self._charts(groups)
         warn_of_missing_seeds(groups)
         files: dict[Path, bytes] = {}
-        tasks = groupby(groups, key=lambda group: group.task)
+        tasks = groupby(compared, key=lambda group: group.task)
         report = [line for task, some in tasks for line in _differences(task, list(some))]
         for log, chart in charts.items():
             made, lines = self._outputs(chart)
             prefix = "" if log is None else f"{log}_"
             files |= {path.with_name(prefix + path.name): data for path, data in made.items()}
             report += lines
-        inputs = {run.path.resolve() for group in groups for run in group.runs}
+        inputs = {run.path.resolve() for run in everything}
         for path in files:
             outputs.refuse_log(path, inputs)
         for path, data in files.items():
@@ -153,6 +161,9 @@ class Plot:
         caption = list(logs.values()) if len(logs) == 1 and None not in logs else []
         caption += [str(self.summary)] if any(len(c.series) > 1 for c in curves) else []
         x, y = (" or ".join(dict.fromkeys(c)) for c in zip(*map(self._columns, logs), strict=True))
+        if point := groups[0].point:
+            x, y = point.setting.removeprefix(ENV_OPTION), f"final {y.removeprefix(INFO)}"
+            caption = ["train"] * (list(logs) == [None]) + caption
         return drawing.Chart(
             curves,
             list(dict.fromkeys(group.label for group in groups)),
@@ -168,7 +179,9 @@ class Plot:
             files = {self.out: drawing.comparison(chart, self.out.suffix[1:].lower())}
         if caught:  # most often one for each letter that the font lacks
             warn(f"matplotlib says: {caught[0].message}")
-        if self.csv:
+        if self.csv and chart.is_final:
+            files[self.csv] = tables.final_points(chart.curves, chart.ylabel).encode()
+        elif self.csv:
             files[self.csv] = tables.points(chart.curves, chart.xlabel, chart.ylabel).encode()
         if not self.table:
             return files, []

@@ -82,6 +82,14 @@ class Curve(NamedTuple):
         """The title of its panel."""
         return ", ".join(filter(None, [self.group.task, self.log]))
 
+    def final_scores(self) -> list[float]:
+        """Each run's score at the curve's end."""
+        return [float(np.interp(self.x[-1], run.x, run.y)) for run in self.series]
+
+    def final_estimate(self) -> Estimate:
+        """The aggregate at the curve's end."""
+        return Estimate(*(part[-1].item() for part in self.estimate))
+
 
 def read_curves(
     groups: Sequence[Group], evaluation: int | None, x: str, y: str, summary: Summary
@@ -140,5 +148,6 @@ def warn_of_missing_seeds(groups: Sequence[Group]) -> None:
     seeds = [{s for run in g.runs if (s := run.whole("seed")) is not None} for g in groups]
     for group, own in zip(groups, seeds, strict=True):
         if own and (missing := max((other - own for other in seeds if own <= other), key=len)):
-            name = f"{group.task} {group.label}".strip()
+            at = f"at {group.point.setting}={group.point.text}" if group.point else ""
+            name = f"{group.task} {group.label} {at}".strip()
             warn(f"{name} has no run of seed {', '.join(map(str, sorted(missing)))}")

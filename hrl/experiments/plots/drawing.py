@@ -3,10 +3,11 @@
 import io
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -14,6 +15,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hrl.errors import printable
 from hrl.experiments.plots.curves import Curve
+from hrl.experiments.plots.final_scores import rank
+from hrl.experiments.plots.grouping import Point
 
 STYLE: Any = {
     "text.parse_math": False,  # labels stay text
@@ -42,6 +45,11 @@ class Chart(NamedTuple):
     ylabel: str
     caption: str = ""
     seeds: bool = False
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it shows each curve's end as a point, against a setting."""
+        return any(curve.group.point for curve in self.curves)
 
 
 @matplotlib.rc_context(STYLE)
@@ -96,7 +104,8 @@ def _draw_comparison(figure: Figure, chart: Chart) -> None:
     lines: dict[str, Line2D] = {}
     for place, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place, title=wrapped(panel, 40))
-        lines |= _draw(axes, chart._replace(curves=[c for c in chart.curves if c.panel == panel]))
+        own = chart._replace(curves=[c for c in chart.curves if c.panel == panel])
+        lines |= _draw_final(axes, own) if chart.is_final else _draw(axes, own)
     width = 2 + 4.4 * columns
     labels = [f"{wrapped(label, 70)} (n={_run_counts(chart, label)})" for label in lines]
     across = max(1, int(11 * width) // (max(map(len, labels)) + 6))  # 11 letters to the inch
@@ -111,11 +120,15 @@ def _run_counts(chart: Chart, label: str) -> str:
     return " to ".join(map(str, sorted({min(counts), max(counts)})))
 
 
+def _style(chart: Chart, label: str) -> dict[str, Any]:
+    dashes, colour = divmod(chart.order.index(label), 10)
+    return {"color": f"C{colour}", "linestyle": _DASHES[dashes % 4]}
+
+
 def _draw(axes: Axes, chart: Chart) -> dict[str, Line2D]:
     lines = {}
-    for (label, _, _), series, x, (centre, low, high), _ in chart.curves:
-        dashes, colour = divmod(chart.order.index(label), 10)
-        style: Mapping[str, Any] = {"color": f"C{colour}", "linestyle": _DASHES[dashes % 4]}
+    for (label, *_), series, x, (centre, low, high), _ in chart.curves:
+        style = _style(chart, label)
         if len(series) > 1:
             if len(x) > 1:
                 axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
@@ -131,6 +144,66 @@ def _draw(axes: Axes, chart: Chart) -> dict[str, Line2D]:
     if axes.get_xlim()[1] >= 10_000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return lines
+
+
+def _draw_final(axes: Axes, chart: Chart) -> dict[str, Line2D]:
+    """Draw final scores against a setting. Values that are not all numbers stay unconnected."""
+    by_label: dict[str, dict[Point, Curve]] = {}
+    for curve in chart.curves:
+        assert curve.group.point
+        by_label.setdefault(curve.group.label, {})[curve.group.point] = curve
+    points = sorted({point for curves in by_label.values() for point in curves}, key=rank)
+    numeric = all(point.number is not None for point in points)
+    places = _number_axis(axes, points) if numeric else _category_axis(axes, points)
+    lines = {}
+    for index, (label, curves) in enumerate(by_label.items()):
+        style, x = _style(chart, label), np.array([places[point] for point in curves])
+        centre, low, high = np.array([curve.final_estimate() for curve in curves.values()]).T
+        if numeric:
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
+            banded = np.pad(~np.isnan(low), 1)
+            alone = ~(banded[:-2] | banded[2:])
+        else:
+            x = x + (index - (len(by_label) - 1) / 2) * 0.5 / len(by_label)
+            style["linestyle"], alone = "none", np.ones(len(x), bool)
+        axes.vlines(x[alone], low[alone], high[alone], color=style["color"], alpha=0.3, linewidth=6)
+        for scores in _by_seed(list(curves.values())) if chart.seeds else ():
+            axes.plot(x, scores, marker=".", markersize=4, linewidth=0.6, alpha=0.4, **style)
+        (lines[label],) = axes.plot(x, centre, marker="o", linewidth=1.8, zorder=3, **style)
+    axes.set(xlabel=wrapped(chart.xlabel, 70), ylabel=wrapped(chart.ylabel, 45))
+    return lines
+
+
+def _by_seed(curves: Sequence[Curve]) -> list[np.ndarray]:
+    """Each seed's final score in every curve, or NaN where it has no run."""
+    rows: dict[tuple[int | None, int], np.ndarray] = {}
+    for place, curve in enumerate(curves):
+        seeds = [one.run.whole("seed") for one in curve.series]
+        for index, score in enumerate(curve.final_scores()):
+            key = seeds[index], seeds[:index].count(seeds[index])
+            rows.setdefault(key, np.full(len(curves), np.nan))[place] = score
+    return list(rows.values()) if len(rows) > 1 else []
+
+
+def _number_axis(axes: Axes, points: Sequence[Point]) -> dict[Point, float]:
+    """Place sorted numbers, on a logarithmic axis if they span a factor of 100."""
+    x = np.array([point.number for point in points], float)
+    if logarithmic := x[0] > 0 and x[-1] >= 99.9 * x[0]:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    gaps = np.diff(np.log(x) if logarithmic else x)
+    if (gaps >= gaps.sum() / 11).all():  # there is room for a label at each value
+        axes.set_xticks(x)
+    axes.xaxis.set_major_formatter("{x:.7g}")
+    return dict(zip(points, x.tolist(), strict=True))
+
+
+def _category_axis(axes: Axes, points: Sequence[Point]) -> dict[Point, float]:
+    slanted = len(points) * max(len(point.text) for point in points) > 50
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if slanted else {}
+    axes.set_xticks(range(len(points)), [wrapped(point.text, 30) for point in points], **slant)
+    axes.set_xlim(-0.5, len(points) - 0.5)
+    return {point: place for place, point in enumerate(points)}
 
 
 def wrapped(text: str, width: int, lines: int = 3) -> str:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hrl.config.run import INFO
 from hrl.errors import UserError, did_you_mean, warn
-from hrl.experiments.plots import EVALUATION, TRAINING
+from hrl.experiments.plots import ENV_OPTION, EVALUATION, TRAINING
 from hrl.h_baselines import MODEL_PARAMS
 from hrl.storage.columns import read_columns
 from hrl.storage.record import read_record
@@ -16,7 +17,7 @@ from hrl.storage.record import read_record
 MAX_RUNS = 1000
 MAX_FOLDERS = 20_000
 MAX_SETTINGS = 1000
-_LARGEST = 1e100  # squares and axis limits stay finite
+LARGEST = 1e100  # squares and axis limits stay finite
 _RECORDS = ("run.json", "hyperparameters.json")  # h-baselines has the second only
 _SECTIONS = ("run", "loop", "policy_kwargs", MODEL_PARAMS, "supervised")
 
@@ -42,6 +43,12 @@ class Run(NamedTuple):
     def owns(self, log: Path) -> bool:
         """Whether `log` is there, and is not a user's own file with the name of a log."""
         return log.exists() and (self.files is None or log.name in self.files)
+
+    def has_column(self, name: str) -> bool:
+        """Whether its log of training, or of the first evaluation environment, has that column."""
+        counts = TRAINING.x, EVALUATION.x
+        logs = filter(self.owns, dict.fromkeys([self.log(0), self.log(None)]))
+        return any(name in read_columns(log, [name, *counts], counts).values for log in logs)
 
     def evaluations(self) -> list[int]:
         """The numbers of the evaluation environments that have a log. A lone file has none."""
@@ -92,16 +99,16 @@ def _run_directories(folder: Path) -> Iterator[Path]:
                 f"{folder} holds over {MAX_RUNS} runs or {MAX_FOLDERS} folders; "
                 "name folders inside it"
             )
-        waiting += sorted(below, key=_natural, reverse=True)
+        waiting += sorted(below, key=lambda p: natural_key(p.name), reverse=True)
 
 
 def _may_hold_runs(name: str) -> bool:
     return not name.startswith(".") and name not in ("checkpoints", "tb_log")
 
 
-def _natural(path: Path) -> list[str | float]:
+def natural_key(name: str) -> list[str | float]:
     """A sort key that puts seed-2 before seed-10, and lr=3e-05 before lr=0.001."""
-    parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", path.name)
+    parts = re.split(r"(\d+(?:\.\d+)?(?:e-\d+)?)", name)
     return [float(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
@@ -120,30 +127,41 @@ def read_run(folder: Path) -> Run:
         record |= section
     if len(record) > MAX_SETTINGS:
         raise UserError(f"{path} has over {MAX_SETTINGS} settings; is it a run's record?")
+    if isinstance(options := record.get("env_kwargs") or {}, dict):
+        record.pop("env_kwargs", None)
+        record |= {ENV_OPTION + key: value for key, value in options.items()}
     return Run(folder, record, files if isinstance(files, list) else None)
 
 
 def read_series(
     run: Run, evaluation: int | None, x: str, y: str, warn: Callable[[str], None] = warn
 ) -> Series:
-    """Column `y` against `x`. An `x` that an evaluation lacks is looked up in `train.csv`."""
+    """Column `y` against `x`. An `x` that an evaluation lacks is looked up in `train.csv`.
+
+    A `y` that is no column may be a key of the episodes' last `info`, such as `speed`.
+    """
     path, steps = run.log(evaluation), (TRAINING if evaluation is None else EVALUATION).x
     if not run.owns(path):
         raise NothingLoggedError(f"{run.path} has no {path.name}")
     counts = TRAINING.x, EVALUATION.x  # a lone file may be either kind of log
-    header, lines, found = read_columns(path, dict.fromkeys([x, y, *counts]), counts)
+    header, lines, found = read_columns(path, dict.fromkeys([x, y, INFO + y, *counts]), counts)
     if not lines:
         raise NothingLoggedError(f"{path} has no rows")
     columns = {name: np.array(values) for name, values in found.items()}
+    if y not in columns and INFO + y in columns:
+        columns[y] = columns[INFO + y]
     if x not in columns and evaluation is not None and steps in columns and run.path.is_dir():
         training = read_series(run, None, TRAINING.x, x, warn)
         columns[x] = np.interp(columns[steps], training.x, training.y, np.nan, np.nan)
     for name in (x, y):
         if name not in columns:
-            hint = did_you_mean(name, header[:1000]) or f" (it has {', '.join(header)[:500]})"
+            short = [column.removeprefix(INFO) for column in header[:1000] if name == y]
+            hint = (
+                did_you_mean(name, header[:1000] + short) or f" (it has {', '.join(header)[:500]})"
+            )
             raise NothingLoggedError(f"{path} has no column {name}{hint}")
 
-    usable = (abs(columns[x]) < _LARGEST) & (abs(columns[y]) < _LARGEST)
+    usable = (abs(columns[x]) < LARGEST) & (abs(columns[y]) < LARGEST)
     if (lost := ~usable & ~np.isnan(columns[y])).any():
         warn(
             f"{path} has a missing {x} or an infinite value from line {lines[lost.argmax()]} on; "

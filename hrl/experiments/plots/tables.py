@@ -21,6 +21,10 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 }
 
 
+class _Exact(float):
+    """A setting's value, which is shown without rounding."""
+
+
 Cell = str | float | Estimate
 Row = dict[str, Cell]
 
@@ -49,10 +53,13 @@ def scores(curve: Curve, summary: Summary, threshold: float | None) -> Row:
     return row
 
 
-def _names(curve: Curve) -> dict[str, str]:
-    label, _, task = curve.group
-    names = {"task": task, "log": curve.log}
-    return {name: text for name, text in names.items() if text} | {"curve": label}
+def _names(curve: Curve) -> dict[str, str | float]:
+    label, _, task, point = curve.group
+    panel = {name: text for name, text in (("task", task), ("log", curve.log)) if text}
+    names: dict[str, str | float] = {**panel, "curve": label}
+    if point:
+        names[point.setting] = point.text if point.number is None else _Exact(point.number)
+    return names
 
 
 def markdown(rows: Sequence[Row]) -> str:
@@ -110,6 +117,17 @@ def points(curves: Sequence[Curve], x: str, y: str) -> str:
     return _csv(rows)
 
 
+def final_points(curves: Sequence[Curve], y: str) -> str:
+    """Like `points`, for a figure of final scores against a setting."""
+    rows: list[Sequence[str | float]] = [[*_names(curves[0]), "run", "runs", y, "low", "high"]]
+    for curve in curves:
+        names = _names(curve).values()
+        rows.append([*names, "", len(curve.series), *curve.final_estimate()])
+        for one, score in zip(curve.series, curve.final_scores(), strict=True):
+            rows.append([*names, str(one.run.path), 1, score, "", ""])
+    return _csv(rows)
+
+
 def _csv(rows: Iterable[Iterable[str | float]]) -> str:
     def cell(value: str | float) -> str | float:
         if isinstance(value, str):  # a spreadsheet would run what looks like a formula
@@ -125,6 +143,8 @@ def _shown(cell: float | Estimate) -> str:
     if isinstance(cell, Estimate):
         band = "" if math.isnan(cell.low) else f" [{_shown(cell.low)}, {_shown(cell.high)}]"
         return _shown(cell.centre) + band
+    if isinstance(cell, _Exact):
+        return repr(cell).removesuffix(".0")
     if math.isnan(cell):
         return "-"
     return f"{cell:.0f}" if 1000 <= abs(cell) < 1e12 else f"{cell:.4g}"
