@@ -4,12 +4,13 @@ import re
 import sys
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
-from hrl.cli.parser import Parser, method_options, read_value, typed_flags
+from hrl.cli.parser import Parser, method_options, read_value, typed_flags, whole_number
 from hrl.cli.train import make_parser as training_parser
 from hrl.config.algorithms import POLICIES
 from hrl.config.fields import Option
@@ -19,11 +20,16 @@ from hrl.experiments.sweeps.grid import (
     POLICY,
     Grid,
     checked,
+    env_option,
     option_named,
     read_sweep,
     refuse_untrusted,
 )
 from hrl.runtime import ray as cluster
+from hrl.storage.files import parse_json
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.ASCII | re.IGNORECASE)
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:
@@ -67,7 +73,8 @@ def make_parser(prog: str | None) -> Parser:
         action="append",
         default=[],
         metavar=("NAME", "VALUE"),
-        help="A setting, and the values to try. Several --vary flags give every combination.",
+        help="A setting, or env_kwargs.KEY for an option of the environment, and the values to "
+        "try. Several --vary flags give every combination.",
     )
     parser.add_argument("--policy", choices=POLICIES, help="The kind of policy, as in hrl train.")
     add(
@@ -111,7 +118,9 @@ def command(words: Sequence[str], prog: str | None) -> None:
     if file and not args.trust:
         refuse_untrusted(file, written, tasks)
     trials = plan(arms, grid.seeds, args.log_dir)
-    sweep = Sweep(trials if args.index is None else [trials[args.index]], args.ray)
+    sweep = Sweep(
+        trials if args.index is None else [trials[args.index]], args.ray, grid.varied_options
+    )
     if args.list:
         sweep.show()
     elif not sweep.run(args.jobs, args.retries):
@@ -124,10 +133,14 @@ def _with_flags(
     """The file's grid, with the typed tasks, seeds and `--vary` flags in place of its own."""
     vary: dict[str, list[Any]] = {}
     for name, *words in args.vary:
-        option = of_method.get(name) or option_named(name)
-        if option.name in vary:
+        if env_option(name):
+            axis, values = name, [_option_value(name, word) for word in words]
+        else:
+            option = of_method.get(name) or option_named(name)
+            axis, values = option.name, [_varied_value(option, word) for word in words]
+        if axis in vary:
             raise UserError(f"--vary names {name} twice; list its values once")
-        vary[option.name] = [_varied_value(option, word) for word in words]
+        vary[axis] = values
     if args.seeds and sum(map(len, args.seeds)) > MAX_TRIALS:
         raise UserError(f"the limit is {MAX_TRIALS:,} trials and there are more seeds; split it up")
     seeds = list(chain(*args.seeds)) if args.seeds else grid.seeds
@@ -146,6 +159,33 @@ def _varied_value(option: Option, word: str) -> Any:
     except ArgumentTypeError as error:
         raise UserError(f"--vary {option.name}: {error}") from None
     return items[0] if len(items) == 1 else items
+
+
+def _option_value(name: str, word: str) -> Any:
+    """Parse one value of an environment's option, whose type only the word itself shows."""
+    if word.lower() in _WORDS:
+        return _WORDS[word.lower()]
+    if (parts := word.split()) and all(map(_NUMBER.fullmatch, parts)):
+        numbers = [_number(part) for part in parts]
+        return numbers[0] if len(numbers) == 1 else numbers
+    if not word.lstrip().startswith(("[", "{", '"')):
+        return word
+    try:
+        (value,) = parse_json(f'{{"value": {word}}}', name).values()
+    except (UserError, ValueError):
+        raise UserError(
+            f"--vary {name}: {word[:100]!r} is not valid JSON; "
+            """put each value in single quotes, as in '[220, 270]' or '["a", "b"]'"""
+        ) from None
+    return value
+
+
+def _number(word: str) -> float:
+    """An integer if it is whole and has no decimal point, as 1e3, and otherwise a float."""
+    with suppress(ValueError):
+        if "." not in word:
+            return whole_number(word)
+    return float(word)
 
 
 def _typed_settings(args: Namespace, words: Sequence[str], prog: str | None) -> dict[str, Any]:

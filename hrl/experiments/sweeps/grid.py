@@ -15,6 +15,7 @@ from hrl import h_baselines
 from hrl.config.algorithms import POLICIES, SETTINGS
 from hrl.config.fields import Option
 from hrl.errors import UserError, did_you_mean
+from hrl.experiments.plots import ENV_OPTION
 from hrl.storage.files import MAX_JSON_DEPTH, parse_json, path_component, read_bounded
 from hrl.text import decode
 
@@ -56,10 +57,25 @@ def option_named(name: str) -> Option:
     """The setting that a sweep may give under `name`."""
     if name not in _BY_SPELLING:
         near = did_you_mean(name[:100], _BY_SPELLING)
-        raise UserError(f"{name[:100]!r} is not a setting{near}; docs/flags.md lists them")
+        raise UserError(
+            f"{name[:100]!r} is not a setting{near}; docs/flags.md lists them, "
+            f"and an option of the environment is varied as {ENV_OPTION}KEY"
+        )
     if name in _RESERVED:
         raise UserError(f"{name} is not a setting of a sweep's trials; {_RESERVED[name]}")
     return _BY_SPELLING[name]
+
+
+def env_option(name: str) -> str | None:
+    """The KEY of a name `env_kwargs.KEY`, or None for any other name."""
+    if not name.startswith(ENV_OPTION):
+        return None
+    if not (key := name.removeprefix(ENV_OPTION)) or not key.isprintable() or {*key} & {*".= "}:
+        raise UserError(
+            f"{name[:100]!r} does not name one option; write the name and then its values, as in "
+            f"{ENV_OPTION}share 0 0.1, and give a nested option whole, as JSON"
+        )
+    return key
 
 
 def checked(option: Option, value: Any, depth: int = 0) -> Any:
@@ -87,6 +103,7 @@ class Arm(NamedTuple):
     task: str
     folder: Path  # <task>/<setting>
     settings: Settings
+    varied_options: Sequence[str] = ()  # the KEY of each varied `env_kwargs.KEY`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,9 +129,15 @@ class Grid:
                     f"two tasks or settings would share the folder {folder}; "
                     "list each once, or give them names as variants in a sweep file"
                 )
-            settings = _merged(self.settings, variants[variant], typed, varied)
-            arms[str(folder).casefold()] = Arm(task, folder, settings)
+            layers = (_layer(name, value) for name, value in varied.items())
+            settings = _merged(self.settings, variants[variant], typed, *layers)
+            arms[str(folder).casefold()] = Arm(task, folder, settings, self.varied_options)
         return list(arms.values())
+
+    @property
+    def varied_options(self) -> list[str]:
+        """The KEY of each varied `env_kwargs.KEY`."""
+        return [key for name in self.vary if (key := env_option(name))]
 
     def _check(self, typed: Settings) -> None:
         if not self.tasks:
@@ -132,9 +155,16 @@ class Grid:
                 raise UserError(f"a seed is {seed}; use 0 to {SEEDS[-1]}")
             if self.seeds.count(seed) > 1:
                 raise UserError(f"the seed {seed} is listed twice; list it once")
-        for fixed in (typed, *self.variants.values()):
-            for name in fixed.keys() & self.vary.keys() - {"env_kwargs"}:
+        tables = ({"env_kwargs": table} for table in self.vary.get("env_kwargs", ()))
+        for fixed in (typed, *self.variants.values(), *tables):
+            names = {*fixed, *(ENV_OPTION + key for key in fixed.get("env_kwargs") or {})}
+            for name in names & self.vary.keys() - {"env_kwargs"}:
                 raise UserError(f"{name} is both varied and set to one value; do one of the two")
+
+
+def _layer(name: str, value: Any) -> Settings:
+    """The settings that one value of a varied name stands for."""
+    return {"env_kwargs": {key: value}} if (key := env_option(name)) else {name: value}
 
 
 def _merged(*layers: Settings) -> Settings:
@@ -148,7 +178,8 @@ def _label(variant: str, varied: Settings) -> str:
     """The name of an arm's folder, such as `hiro,alg=SAC,layers=64+64`."""
     parts = [path_component(variant)] if variant else []
     # The underscore lets a value begin with a minus sign.
-    parts += [f"{name}={path_component(f'_{_text(v)}')[1:]}" for name, v in varied.items()]
+    for name, value in varied.items():
+        parts.append("=".join(path_component(f"_{text}")[1:] for text in (name, _text(value))))
     label = (",".join(parts) or "default").encode()
     if len(label) > _MAX_LABEL:
         label = label[: _MAX_LABEL - 9] + b"-" + sha256(label).hexdigest()[:8].encode()
@@ -192,7 +223,7 @@ def refuse_untrusted(path: Path, grid: Grid, typed_tasks: Sequence[str]) -> None
     for task in () if typed_tasks else grid.tasks:
         if registry.reaches_outside(task):
             raise refuse(f"names {task[:100]!r}, which imports a module or reads files")
-    varied = ({name: value} for name, values in grid.vary.items() for value in values)
+    varied = (_layer(name, value) for name, values in grid.vary.items() for value in values)
     for settings in (grid.settings, *grid.variants.values(), *varied):
         for name, value in settings.items():
             if name in SETTINGS and SETTINGS[name].external and value is not None:
@@ -247,10 +278,31 @@ def _settings(key: str, value: Any, read: Callable[[Option, Any], Any] = checked
     return found
 
 
-def _values(option: Option, value: Any) -> list[Any]:
+def _listed(name: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
-        raise UserError(f"[vary] {option.name} is {value!r:.100}; use a list of values")
-    return [checked(option, item) for item in value]
+        raise UserError(f"[vary] {name} is {value!r:.100}; use a list of values")
+    return value
+
+
+def _values(option: Option, value: Any) -> list[Any]:
+    return [checked(option, item) for item in _listed(option.name, value)]
+
+
+def _vary(key: str, value: Any) -> dict[str, Any]:
+    """Read [vary], in which TOML takes `env_kwargs.KEY`, unless it is quoted, for a table."""
+    found: dict[str, Any] = {}
+    for name, item in _table(key, value).items():
+        is_table = name == "env_kwargs" and isinstance(item, dict)
+        axes = {ENV_OPTION + k: v for k, v in item.items()} if is_table else {name: item}
+        for axis, values in axes.items():
+            if env_option(axis):
+                read = {axis: [None if v == "none" else v for v in _listed(axis, values)]}
+            else:
+                read = _settings(key, {axis: values}, _values)
+            for repeated in read.keys() & found.keys():
+                raise UserError(f"[{key}] gives {repeated} twice; give it once")
+            found |= read
+    return found
 
 
 def _variants(key: str, value: Any) -> dict[str, Any]:
@@ -261,6 +313,6 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "tasks": _list_of(str, '["AntMaze", "Pendulum-v1"]'),
     "seeds": _list_of(int, "[1, 2, 3]"),
     "settings": _settings,
-    "vary": lambda key, value: _settings(key, value, _values),
+    "vary": _vary,
     "variants": _variants,
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hrl.config.resolve import RunSpec
 from hrl.errors import UserError, say
+from hrl.experiments.plots import ENV_OPTION
 from hrl.experiments.sweeps.node import OUTPUT
 from hrl.experiments.sweeps.runner import LocalExecutor, RayExecutor, Runner
 from hrl.experiments.sweeps.trials import Trial, errors_prefixed
@@ -22,9 +23,13 @@ class Sweep:
 
     Args:
         ray: the address of a cluster; None for this machine's cores.
+        varied_options: the environment's options that are varied.
     """
 
-    def __init__(self, trials: Sequence[Trial], ray: str | None) -> None:
+    def __init__(
+        self, trials: Sequence[Trial], ray: str | None, varied_options: Sequence[str] = ()
+    ) -> None:
+        self._varied_options = varied_options
         self._trials, self._ray, self._root = trials, ray, trials[0].root
         with writing(self._root):
             self._left = [trial for trial in trials if not trial.is_finished()]
@@ -53,7 +58,12 @@ class Sweep:
                 failures = Runner(self._left, executor, jobs, retries).run()
         say(f"Trials finished: {total - len(failures)} of {total}, in {self._root}")
         if len(failures) < total:
-            say(f"  See their curves:  hrl plot {shlex.quote(str(self._root))} --table")
+            plot = f"hrl plot {shlex.quote(str(self._root))}"
+            say(f"  See their curves:  {plot} --table")
+            for key in self._varied_options:
+                say(
+                    f"  See their final scores:  {plot} --x {shlex.quote(ENV_OPTION + key)} --table"
+                )
         if failures:
             say(f"Trials that failed: {len(failures)}. Each folder's {OUTPUT} has the details.")
         for trial in self._left:

@@ -12,6 +12,7 @@ from hrl.config.fields import Effect
 from hrl.config.resolve import Request, RunSpec, choose, resolve
 from hrl.errors import UserError, say, warn
 from hrl.experiments.plots import EVALUATION
+from hrl.experiments.sweeps import env_options
 from hrl.experiments.sweeps.grid import POLICY, Arm
 from hrl.experiments.training import begun_in, policy_class, request_for, specs_of_seeds
 from hrl.hierarchy.compose import with_method
@@ -87,13 +88,15 @@ def _record(spec: RunSpec) -> Record:
 
 
 def plan(arms: Sequence[Arm], seeds: Sequence[int], root: Path) -> list[Trial]:
-    """List the trials. This raises whatever can be found without building an environment."""
+    """List the trials. This raises whatever can be found without building a policy."""
     trials: list[Trial] = []
     seen: dict[str, Path] = {}
     for _, on_one_task in groupby(arms, lambda arm: arm.task):
-        for arm, request, spec in _resolve_arms(list(on_one_task), root):
+        resolved = _resolve_arms(list(on_one_task), root)
+        for arm, request, spec in resolved:
             names = [arm.folder / f"seed-{seed}" for seed in seeds]
             with errors_prefixed(arm.folder):
+                env_options.refuse_overridden(spec, arm.varied_options)
                 twin = seen.setdefault(repr(_record(spec)), arm.folder)
                 specs = specs_of_seeds(request, spec, seeds, [root / name for name in names])
             if twin != arm.folder:
@@ -102,7 +105,17 @@ def plan(arms: Sequence[Arm], seeds: Sequence[int], root: Path) -> list[Trial]:
                 warn(f"{arm.folder}: --{flag} has no effect {reason}")
             for name, own in zip(names, specs, strict=True):
                 trials.append(Trial(len(trials), root, name, own, COMMAND.get()))
+        _warn_of_training_only([spec for _, _, spec in resolved])
     return trials
+
+
+def _warn_of_training_only(specs: Sequence[RunSpec]) -> None:
+    """Warn of options in which the arms of one task differ, and which its evaluation fixes."""
+    each = [spec.loop.env_kwargs or {} for spec in specs]
+    differing = {k for own in each for k in own if any(own[k] != other.get(k) for other in each)}
+    if fixed := {key for spec in specs for key in env_options.fixed_in_evaluation(spec, differing)}:
+        keys = ", ".join(sorted(fixed))
+        warn(f"{specs[0].env_name}: evaluation fixes {keys}, so that varies in training only")
 
 
 def _resolve_arms(arms: Sequence[Arm], root: Path) -> list[tuple[Arm, Request, RunSpec]]:
@@ -145,6 +158,8 @@ def _request(arm: Arm) -> Request:
         for name in typed:
             if elsewhere := other_policy(name, policy):
                 raise UserError(elsewhere)
+        if arm.varied_options:
+            env_options.try_one_step(arm.task, typed["env_kwargs"])
         return request_for(arm.task, policy, typed)
 
 
