@@ -45,7 +45,7 @@ def _traits_of(env: Any) -> Traits:
             driving=not signals,
             horizon=scenario.horizon,
             step_length=scenario.step_length,
-            vehicles=scenario.usual_vehicles,
+            workload=scenario.workload,
             agents=scenario.capacity,
             discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
             batched="batched" in vars(env),

@@ -59,7 +59,8 @@ class BaseEnv:
             return None
         network = read_network(paths(road.options["net-file"]))
         demand = (paths(road.options.get(f"{kind}-files")) for kind in ("additional", "route"))
-        yellow_steps = road.signals.yellow_time if road.signals and not road.signals.fixed else 0
+        is_chosen = road.signals and road.signals.controller not in ("fixed", "actuated")
+        yellow_steps = road.signals.yellow_time if road.signals and is_chosen else 0
         return Layout(network, road.routes, [*chain(*demand)], yellow_steps * road.dt)
 
     def places(self) -> Places:

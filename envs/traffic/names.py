@@ -197,9 +197,23 @@ _add("flow:multiagent_highway", "highways:HighwayRamps", "three lanes with two r
 _add("flow:multiagent_i210", "highways:FlowI210", "a synthetic I-210 in free flow")
 
 # Their evaluation scores the steady state, as the paper's does.
-_add("yan:figure_eight", "yan:FigureEight", "14 vehicles on a figure eight, 1 automated", [{"settling": 800}], team=False)
-_add("yan:ramp", "yan:Ramp", "a ramp joins one lane, 10% automated", [{"settling": 1500}], team=True)
-_add("yan:bottleneck", "yan:Bottleneck", "four lanes narrow to one, 20% automated", [{"settling": 1500}], team=True)
+_add(
+    "yan:figure_eight",
+    "yan:FigureEight",
+    "14 vehicles on a figure eight, 1 automated",
+    [{"settling": 800}],
+    team=False,
+)
+_add(
+    "yan:ramp", "yan:Ramp", "a ramp joins one lane, 10% automated", [{"settling": 1500}], team=True
+)
+_add(
+    "yan:bottleneck",
+    "yan:Bottleneck",
+    "four lanes narrow to one, 20% automated",
+    [{"settling": 1500}],
+    team=True,
+)
 
 # Gymnasium's id -> name, for each single-agent task. An id cannot hold Flow's colon.
 IDS = {f"hrl/{name}-v0": name for name, task in NAMES.items() if not task.team and ":" not in name}

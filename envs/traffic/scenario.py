@@ -142,7 +142,9 @@ class BaseScenario:
     action_space: spaces.Box = field(init=False, repr=False, compare=False)
 
     step_length: float = field(init=False, repr=False)  # the seconds of one action
-    usual_vehicles: float = field(init=False, repr=False)  # roughly, on the road at once
+    workload: float = field(
+        init=False, repr=False
+    )  # its vehicles times its simulation steps, roughly
 
     # Set by the scenarios to which they apply:
     source_files: tuple[Path, ...] = field(init=False, default=())  # the user's, which it reads

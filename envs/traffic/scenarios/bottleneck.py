@@ -59,7 +59,7 @@ class Bottleneck(BaseScenario):
     warm_up: float = 20.0
 
     controllers, headline = ("human",), "outflow"
-    step_length, usual_vehicles = _DT, 150
+    step_length, workload = _DT, 150
     observation_space = box(0, [1.0] * 4 * _OBSERVED.count + [2.0])
     action_space = box(-1.5, 1.5, _CONTROLLED.count)
 

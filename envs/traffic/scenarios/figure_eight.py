@@ -48,7 +48,7 @@ class FigureEight(Driving):
     observation_space = box([0, 0, -1, 0, -1, 0], 1)
     action_space = box(-3, 3)
     goal_index, default_speed, lap = 1, 7.0, LAP
-    step_length, usual_vehicles = 0.1, VEHICLES
+    step_length, workload = 0.1, VEHICLES
 
     def fixed_agents(self) -> dict[str, int]:
         return common.spread(self.automated, VEHICLES)

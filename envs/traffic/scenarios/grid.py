@@ -63,7 +63,7 @@ class LightGrid(BaseScenario):
     top_speed: float = 15.0
 
     controllers, headline = ("fixed",), "trip_delay"
-    step_length, usual_vehicles = 1.0, 300
+    step_length, workload = 1.0, 300
     observation_space, action_space = box(0, 1, 42), box(-1, 1)
 
     def fixed_agents(self) -> dict[str, int]:

@@ -71,7 +71,7 @@ class Highway(OpenRoad):
     entry_speed: ClassVar = 24.1
     control_range: ClassVar = (500.0, 2300.0)
     observation_space, memory, goal_high = box(0, [4, 10, 5]), (5, 5), 2.0
-    jam_capacity, step_length, usual_vehicles = 1800 / 7, _DT, 200
+    jam_capacity, step_length, workload = 1800 / 7, _DT, 200
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,7 +166,7 @@ class I210(Highway):
 
     sections = I210_SECTIONS
     entry_speed, control_range = 25.5, (573.08, 2363.27)
-    jam_capacity, usual_vehicles = 5 * 1790 / 7, 900
+    jam_capacity, workload = 5 * 1790 / 7, 900
 
     def _empty_road(self, inflow: float, share: float) -> Road:
         # The slow edge is too short to brake on: traffic that met its limit only there would
@@ -187,7 +187,7 @@ class HighwayRamps(OpenRoad):
 
     observation_space, jam_capacity = common.NEIGHBOURS_SPACE, (3 * 1500 + 250) / 7.5
     action_space, default_speed = box(-1, 1), 25.0
-    step_length, usual_vehicles = 0.2, 90
+    step_length, workload = 0.2, 90
 
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
         ways = {"id": "either", "routes": "main exit", "probabilities": "0.75 0.25"}
@@ -224,7 +224,7 @@ class FlowI210(OpenRoad):
 
     observation_space, jam_capacity = box(0, 1, 3), 5 * 1807 / 7.5
     action_space, default_speed = box(-1, 1), 25.0
-    step_length, usual_vehicles = 0.8, 180
+    step_length, workload = 0.8, 180
 
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
         sections = I210_SECTIONS[1:]

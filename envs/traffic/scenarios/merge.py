@@ -35,7 +35,7 @@ class Merge(OpenRoad):
 
     observation_space = common.NEIGHBOURS_SPACE
     action_space, jam_capacity = box(-1.5, 1.5), 700 / 7
-    step_length, usual_vehicles = 1.0, 40
+    step_length, workload = 1.0, 5 * 40
 
     def road(self, rng: np.random.Generator, simulate: Simulate) -> Road:
         flows = files.mixed_inflow("main", self.inflow, self.share, 10, departLane="free")

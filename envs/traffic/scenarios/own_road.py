@@ -65,7 +65,7 @@ class Scenario(OpenRoad):
         self._period = Period.of(configuration, self.warm_up, action, skips=True)
         self.horizon = self.horizon or self._period.horizon(1000)
         seen = trial(self._period, self.horizon, _DEFAULTS)
-        self.usual_vehicles = seen.vehicles
+        self.workload = seen.vehicles * self.steps_per_action
         candidates = self._most_candidates(seen, self.horizon * action)
         self.has_fixed_slots = self.slots is not None
         self.slots = self.slots or max(_MIN_SLOTS, slots_for(self._share * candidates))
@@ -155,7 +155,9 @@ class Scenario(OpenRoad):
         if traffic.beside is not None:
             gap, speed = np.moveaxis(traffic.beside[agents], -1, 0)
             faster = (speed - traffic.speed[agents, None]) / TOP_SPEED
-            parts.append(common.columns(gap / _MAX_GAP, faster).reshape(len(agents), -1).clip(max=2))
+            parts.append(
+                common.columns(gap / _MAX_GAP, faster).reshape(len(agents), -1).clip(max=2)
+            )
         if traffic.light_distance is not None and traffic.light_colour is not None:
             distance, colour = traffic.light_distance[agents], traffic.light_colour[agents]
             seen = distance < _LIGHT_SIGHT

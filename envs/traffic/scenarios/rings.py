@@ -48,7 +48,7 @@ class Ring(Driving):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.vehicles = _GROUP * self.scale
-        self.step_length, self.usual_vehicles = self.dt, self.vehicles
+        self.step_length, self.workload = self.dt, self.vehicles
         self.fixed_agents()
         if self.outputs and self.simulator == "numpy":
             raise UserError('only SUMO writes outputs; add the option "simulator": "sumo"')

@@ -16,7 +16,15 @@ from hrl.envs.traffic.configuration import Configuration, Period
 from hrl.envs.traffic.factory import make_env
 from hrl.envs.traffic.metrics import Totals
 from hrl.envs.traffic.road import Commands, Light, Road, Signals, Traffic
-from hrl.envs.traffic.scenario import BaseScenario, Goals, Simulate, box, choices, read_choices, whole_goals
+from hrl.envs.traffic.scenario import (
+    BaseScenario,
+    Goals,
+    Simulate,
+    box,
+    choices,
+    read_choices,
+    whole_goals,
+)
 from hrl.envs.traffic.trial import Trial, trial
 from hrl.errors import UserError, did_you_mean, printable
 
@@ -80,8 +88,8 @@ class SignalScenario(BaseScenario):
         self._phases = {name: len(greens) for name, greens in self._greens.items()}
         self._lanes = {name: len(configuration.controlled[name]) for name in self._phases}
         self.step_length = self.delta_time
-        self.usual_vehicles = _VEHICLES_PER_LANE * sum(self._lanes.values())
         self._substeps = self._steps(self.delta_time)
+        self.workload = _VEHICLES_PER_LANE * sum(self._lanes.values()) * self._substeps
         if not isclose(self._substeps * configuration.dt, self.delta_time):
             raise UserError(
                 f"delta_time is {self.delta_time}; use a multiple of the step-length of "

@@ -35,12 +35,14 @@ class ThreeActions(Driving):
     settling: float = 0.0
 
     dt: ClassVar[float]
+    vehicles: ClassVar[int]  # that are usually on the road
     accelerations: ClassVar[tuple[float, float, float]]  # of the three actions
     controllers = ("human", "hand_rule")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.step_length = self.dt * self.steps_per_action
+        self.workload = self.vehicles * self.steps_per_action
         self.settling_steps = round(self.settling / self.step_length)
 
     def spaces_of(self, agent: str | None) -> tuple[spaces.Box, spaces.Space]:
@@ -79,7 +81,7 @@ class FigureEight(ThreeActions):
     radius: float = 30.0
     warm_up: float = 10.0
 
-    dt, accelerations, usual_vehicles = 0.1, (-0.5, 0.0, 0.5), figure_eight.VEHICLES
+    dt, accelerations, vehicles = 0.1, (-0.5, 0.0, 0.5), figure_eight.VEHICLES
     observation_space, goal_index = box([-0.5, 0], 1, figure_eight.VEHICLES), 1
     platoon_spacing: ClassVar = 17.0  # from front to front, beyond which the hand rule waits
 
@@ -185,7 +187,8 @@ class Outflow(ThreeActions, OpenRoad):
 _RAMP_ROUTES = {"main": ["e0", "e1", "e2"], "ramp": ["ramp", "e1", "e2"]}
 _RAMP_NETWORK = [
     *files.straight(
-        [(400, 1, _TOWN_LIMIT), (100, 2, _TOWN_LIMIT), (30, 1, _TOWN_LIMIT)], {2: {"type": "zipper"}}
+        [(400, 1, _TOWN_LIMIT), (100, 2, _TOWN_LIMIT), (30, 1, _TOWN_LIMIT)],
+        {2: {"type": "zipper"}},
     ),
     files.node("foot", 400 - 100 / sqrt(2), -100 / sqrt(2)),
     files.edge("ramp", "foot", "n1", 100, speed=_TOWN_LIMIT),
@@ -204,7 +207,7 @@ class Ramp(Outflow):
     inflow: float = 2000.0
     warm_up: float = 50.0
 
-    accelerations, length, jam_capacity, usual_vehicles = (-1.5, 0.0, 1.0), 550.0, 550 / 7, 50
+    accelerations, length, jam_capacity, vehicles = (-1.5, 0.0, 1.0), 550.0, 550 / 7, 50
     observation_space, default_speed, lingering = box(0, 1, 7), 8.0, 60.0
     metering, most_ahead = 100.0, 20  # where the hand rule acts, and the vehicles that it allows
 
@@ -227,7 +230,9 @@ class Ramp(Outflow):
             for j, gap in [
                 (traffic.leader[i], traffic.gap[i]),
                 (traffic.follower[i], traffic.follower_gap[i]),
-                (other, position[i] - position[other]) if other is not None and beside else (i, np.inf),
+                (other, position[i] - position[other])
+                if other is not None and beside
+                else (i, np.inf),
             ]:
                 row += [gap, speed[j]] if gap < np.inf else [_SIGHT, 0]
             rows.append(row)
@@ -269,7 +274,7 @@ class Bottleneck(Outflow):
     inflow: float = 2400.0
     warm_up: float = 500.0
 
-    accelerations, length, jam_capacity, usual_vehicles = (-4.5, 0.0, 2.6), 250.0, 750 / 7.5, 50
+    accelerations, length, jam_capacity, vehicles = (-4.5, 0.0, 2.6), 250.0, 750 / 7.5, 50
     observation_space, goal_index, lingering = box(0, 1, 6), 1, 15.0
     near, yields_within = 20.0, 30.0  # distances to a merge, for the hand rule
 
@@ -301,7 +306,9 @@ class Bottleneck(Outflow):
                     break
                 human = human or [distance, speed[i]]
             nobody = [_SIGHT, 0]
-            rows.append([min(left, _SIGHT), speed[agent], *(human or nobody), *(automated or nobody)])
+            rows.append(
+                [min(left, _SIGHT), speed[agent], *(human or nobody), *(automated or nobody)]
+            )
         return np.divide(rows, [_SIGHT, TOP_SPEED] * 3)
 
     def hand_rule(self, traffic: Traffic, agents: np.ndarray) -> Commands:

@@ -74,6 +74,7 @@ _GUIDED = {
     "actor_average_rate": 0.01,
     "critic_layer_norm": True,
     "meta_update_freq": 4,
+    "intrinsic_reward_scale": 4.0,  # against the ant's tilt; at 10, a fast gait is worth its falls
 }
 
 # Nachum et al. 2018, with their code's batch size and loss

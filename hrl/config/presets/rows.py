@@ -20,7 +20,7 @@ class Traits(NamedTuple):
     state_size: int = 0  # the entries of a goal task's observation, without its goals and hints
     # Of a road:
     step_length: float = 0.0  # the seconds of one step
-    vehicles: float = 0.0  # that are usually on it
+    workload: float = 0.0  # the vehicle updates in one step, roughly
     agents: int = 0  # the most at once
     discrete: bool = False  # its actions
     batched: bool = False  # it steps many copies as one array

@@ -27,6 +27,11 @@ _OFF_POLICY = _COMMON | {
 _PPO = _COMMON | {"learning_rate": 1e-3, "n_minibatches": 8}
 
 
+def _steps_within(minutes: float, traits: Traits) -> int:
+    """The steps that SUMO and acting take about so long for, on one core of a laptop."""
+    return round(60 * minutes / (1e-3 + 1e-5 * traits.workload))
+
+
 def _schedule(steps: float, iteration: int) -> dict[str, Any]:
     """A run of about so many steps, whose logs and evaluations fall on whole iterations."""
     log = iteration * max(round(steps / iteration / _LOGS / _EVALUATIONS), 1)
@@ -40,10 +45,13 @@ def _schedule(steps: float, iteration: int) -> dict[str, Any]:
 _DECISION = 2.0  # seconds for which a policy holds an acceleration
 _LOOKAHEAD = 100.0  # seconds; 1 / (1 - gamma) decisions
 _RINGS = 256
+_MINUTES = 6.0
 
+_DRIVER = _OFF_POLICY | {"actor_lr": 1e-4, "n_step": 5, "tau": 0.05}
 _DRIVING = {
-    "TD3": _OFF_POLICY | {"actor_lr": 3e-4, "n_step": 3, "target_policy_noise": 0.02},
-    "SAC": _OFF_POLICY | {"actor_lr": 3e-4, "n_step": 3, "initial_temperature": 0.05},
+    "TD3": _DRIVER | {"noise": 0.15, "target_policy_noise": 0.02},
+    "SAC": _DRIVER
+    | {"fixed_alpha": 0.05, "use_entropy_reward": False, "max_log_std": -1.9, "min_log_std": -2.3},
     "PPO": _PPO | {"initial_std": 0.2},
 }
 
@@ -54,13 +62,15 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
     if traits.twin or traits.batched:
         environments, steps = _RINGS, 300_000 * repeat
+        iteration, warm_up = 2 * _RINGS, 5 * repeat * _RINGS
     else:
-        environments, steps = 1, 300_000
+        environments, steps = 1, _steps_within(_MINUTES, traits)
+        iteration, warm_up = max(repeat, 8), 500 * repeat
     if algorithm == "PPO":
-        values |= _schedule(steps, 2048 * repeat)
+        values |= _schedule(steps, min(2048 * repeat, steps // 96))
     else:
-        values |= _schedule(steps, max(environments, 4 * repeat))
-        values |= {"initial_exploration_steps": 0, "buffer_size": steps}
+        values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
+        values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}
     return values | {"num_envs": environments}
 
 
