@@ -48,11 +48,12 @@ _RINGS = 256
 _MINUTES = 6.0
 
 _DRIVER = _OFF_POLICY | {"actor_lr": 1e-4, "n_step": 5, "tau": 0.05}
-_DRIVING = {
-    "TD3": _DRIVER | {"noise": 0.15, "target_policy_noise": 0.02},
-    "SAC": _DRIVER
-    | {"fixed_alpha": 0.05, "use_entropy_reward": False, "max_log_std": -1.9, "min_log_std": -2.3},
-    "PPO": _PPO | {"initial_std": 0.2},
+_DRIVING = {"TD3": _DRIVER, "SAC": _DRIVER | {"use_entropy_reward": False}, "PPO": _PPO}
+# Wide noise in an acceleration costs so much that ending the episode by a crash would pay.
+_GENTLE_NOISE = {
+    "TD3": {"noise": 0.15, "target_policy_noise": 0.02},
+    "SAC": {"fixed_alpha": 0.05, "max_log_std": -1.9, "min_log_std": -2.3},
+    "PPO": {"initial_std": 0.2},
 }
 
 
@@ -60,6 +61,7 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     repeat = 1 if traits.discrete else max(round(_DECISION / traits.step_length), 1)
     gamma = round(1 - repeat * traits.step_length / _LOOKAHEAD, 4)
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
+    values |= {} if traits.discrete else _GENTLE_NOISE[algorithm]
     if traits.twin or traits.batched:
         environments, steps = _RINGS, 300_000 * repeat
         iteration, warm_up = 2 * _RINGS, 5 * repeat * _RINGS
