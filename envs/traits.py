@@ -13,7 +13,7 @@ from hrl.envs import registry
 from hrl.envs.adapters.wrappers import attribute, layers
 from hrl.envs.spaces import is_hint
 from hrl.envs.teams.protocol import is_team
-from hrl.envs.traffic.scenario import TWIN, BaseScenario
+from hrl.envs.traffic.scenario import TWIN, BaseScenario, OpenRoad
 from hrl.seeding import globals_kept
 
 
@@ -46,7 +46,7 @@ def _traits_of(env: Any) -> Traits:
             horizon=scenario.horizon,
             step_length=scenario.step_length,
             workload=scenario.workload,
-            agents=scenario.capacity,
+            open_road=isinstance(scenario, OpenRoad),
             discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
             batched="batched" in vars(env),
             twin=scenario.has_twin,

@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from hrl.envs.traffic import trial
+from hrl.envs.traffic.simulator import Simulator
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -39,3 +42,15 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HRL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def trials_in_this_process(monkeypatch):
+    """The same trial of a road, without the second that its child process takes to start."""
+    monkeypatch.setattr(trial, "in_a_child", trial.Survey().run)
+
+
+@pytest.fixture
+def sumo_stays_open(monkeypatch):
+    """Lets a test ask libsumo after an episode's last step, which then has no trip metrics."""
+    monkeypatch.setattr(Simulator, "finish", lambda self, since: {})

@@ -4,18 +4,16 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-from hrl.envs.traffic import trial
 from hrl.envs.traffic.names import make
 
 OWN_ROAD = Path(__file__).resolve().parent.parent / "examples/own_road/road.sumocfg"
+OF_TRIPS = ("trip_delay", "travel_time", "trip_waiting", "stops", "co2")
 
 
-@pytest.fixture
-def trials_in_this_process(monkeypatch):
-    """The same trial of a road, without the second that its child process takes to start."""
-    monkeypatch.setattr(trial, "in_a_child", trial.Survey().run)
+def without_trips(metrics):
+    """SUMO's trip file lists a parked car too."""
+    return {name: value for name, value in metrics.items() if name not in OF_TRIPS}
 
 
 def opened(name, **options):

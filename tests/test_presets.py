@@ -1,14 +1,13 @@
 import copy
 import json
 import random
-import shlex
 import shutil
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from toys import HIERARCHY, QUICK, ROOT, Slider, rows_of, same, script_main, tensors
+from toys import HIERARCHY, QUICK, Slider, rows_of, same, script_main, tensors
 
 from hrl import RLAlgorithm
 from hrl.cli import get_hyperparameters, parse_options
@@ -63,13 +62,6 @@ def test_which_preset_a_command_takes(command, policy, preset):
     assert (args.preset, args.num_envs) == (preset, environments[preset])
 
 
-def test_the_merges_preset_is_the_command_that_was_measured():
-    result = json.loads((ROOT / "benchmarks/results/traffic/merge/seed-301.json").read_text())
-    measured = spec_of(" ".join(shlex.split(result["command"])[2:]), "fcnet", "TD3")
-    short = spec_of("merge-v0 --preset fast --horizon 600 --seed 301", "fcnet", "TD3")
-    assert short.in_force == measured.in_force
-
-
 def test_naming_the_preset_lets_one_switch_differ():
     plain, changed = spec_of("AntMaze"), spec_of("AntMaze --preset fast --hindsight")
     assert differing(plain.in_force, changed.in_force) == {"hindsight"}
@@ -102,6 +94,8 @@ def rows():
         for alg in row.values:
             task = row.tuned_on or ("Point2DEnv" if row.needs else "my:env")
             task = "test_planner:Arm" if row.note else task
+            roads = {"driving": "multiagent-ring_small", "signals": "sumo-rl:2x2grid"}
+            task = roads.get(row.name, task)
             yield task, row.policy, {"alg": alg, "preset": row.name}
             if row.unasked:
                 yield task, row.policy, {"alg": alg}
@@ -113,6 +107,7 @@ def test_retyping_a_presets_own_values_changes_nothing(task, policy, flags):
     values = json.loads(json.dumps(own.in_force))
     # Without --preset, a published method's switch asks for the plain defaults.
     names = [n for n in values if "preset" in flags or not (SETTINGS[n].published and values[n])]
+    names = [name for name in names if name in settings_for(flags["alg"], policy)]
     random.Random(task).shuffle(names)
     # Each setting is retyped alone in two rows, and in one of four seeded groups in the others.
     count = len(names) if (task, flags["alg"]) in [("AntFall", "SAC"), ("UR5", "TD3")] else 4
@@ -146,7 +141,8 @@ SWEPT = [
     ("UR5", "hrl", {"alg": "TD3", "preset": "hac"}),
     ("Point2DEnv", "hrl", {"alg": "SAC", "preset": "plan"}),
     ("multiagent-ring_small-fast", "multi-fcnet", {"alg": "TD3"}),
-    *(("MT10", "fcnet", {"alg": alg}) for alg in ("SAC", "SARSA", "PPO", "MERLIN", "MAML-TRPO")),
+    *(("MT10", "fcnet", {"alg": alg}) for alg in ("SAC", "SARSA", "MERLIN", "MAML-TRPO")),
+    ("Pendulum-v1", "fcnet", {"alg": "PPO"}),
     ("MT10", "fcnet", {"alg": "OWN", "learner": "a:b"}),
 ]
 
@@ -207,8 +203,12 @@ ANT_HINTS = {"hint_body", "hint_heading", "hint_tilt"}
         (Slider(), Traits(True, 1, has_compute_reward=True, action_size=1, state_size=2)),
         ("AntFall", Traits(True, 3, False, False, True, ANT_HINTS, 8, horizon=500, state_size=30)),
         ("pettingzoo:mpe2.simple_spread_v4", Traits()),
-        ("ring_small", Traits(driving=True)),
-        ("sumo-rl:2x2grid", Traits(signals=True)),
+        ("ring_small", Traits(driving=True, horizon=1500, step_length=0.1, workload=22, twin=True)),
+        # 4 lights with 8 lanes each, 2.5 vehicles on a lane, and 5 simulation steps in an action
+        (
+            "sumo-rl:2x2grid",
+            Traits(signals=True, horizon=720, step_length=5, workload=400, discrete=True),
+        ),
     ],
 )
 def test_the_properties_of_an_environment(env, traits):

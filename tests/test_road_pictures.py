@@ -9,7 +9,7 @@ import libsumo
 import numpy as np
 import pytest
 from PIL import ImageColor
-from roads import OWN_ROAD, opened, trials_in_this_process  # noqa: F401
+from roads import OWN_ROAD, opened
 from test_pictures import evaluate, frames, no_display  # noqa: F401
 
 from hrl.cli.main import main

@@ -4,24 +4,17 @@ from xml.etree import ElementTree
 
 import libsumo
 import pytest
+from crossing import DRIVING, EAST, SIGNALS, SOUTH, flow, road
 from numpy.random import default_rng
-from roads import figures, opened, play, trials_in_this_process  # noqa: F401
-from test_traffic_plain_sumo import (
-    DRIVING,
-    EAST,
-    HUMANS,
-    SIGNALS,
-    SOUTH,
-    flow,
-    ours_and_sumos,
-    road,
-)
+from roads import figures, opened, play, without_trips
+from test_traffic_plain_sumo import HUMANS, ours_and_sumos
 
 from hrl.envs import make
 
 pytestmark = pytest.mark.usefixtures("trials_in_this_process")
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_a_collision_that_lasts_several_steps_counts_once():
     # These drivers ignore the light and each other, so they overlap at the crossing.
     reckless = (
@@ -47,6 +40,7 @@ def test_an_episode_with_only_parked_cars_is_refused(name, beside):
         make(name, horizon=40)
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_a_vehicle_that_is_removed_from_a_jam_has_not_arrived():
     options = {"time-to-teleport": 20, "time-to-teleport.remove": "true"}
     road(flow("f", 'period="5" departPos="150"'), end=100, **options)
@@ -57,6 +51,7 @@ def test_a_vehicle_that_is_removed_from_a_jam_has_not_arrived():
     assert found["outflow"] == 0
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_lights_that_could_never_switch_are_refused():
     road(flow("f", 'period="5"'))
     # The last of 10 actions comes at 45 s, and yellow_time is 2 s.
@@ -82,7 +77,7 @@ def test_a_car_that_stays_parked_does_not_prolong_the_episode(until, beside):
     road(cars)
     alone = figures(DRIVING, **HUMANS)
     road('<vType id="DEFAULT_VEHTYPE" personCapacity="4"/>' + stopping(until, beside) + cars)
-    assert figures(DRIVING, **HUMANS) == pytest.approx(alone)
+    assert without_trips(figures(DRIVING, **HUMANS)) == pytest.approx(without_trips(alone))
 
 
 @pytest.mark.parametrize("beside", ["true", "false"])

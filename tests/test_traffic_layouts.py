@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from roads import OWN_ROAD, trials_in_this_process  # noqa: F401
+from roads import OWN_ROAD
 from toys import SMALL, rows_of
 
 from hrl import OffPolicyRLAlgorithm, td3

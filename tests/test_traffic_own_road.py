@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 import libsumo
 import numpy as np
 import pytest
-from roads import OWN_ROAD, figures, opened, play, trials_in_this_process  # noqa: F401
+from roads import OWN_ROAD, figures, opened, play
 
 from hrl.envs import make
 from hrl.envs.registry import build
@@ -68,6 +68,7 @@ def test_agents_are_a_vehicle_type_or_a_share():
     assert 0.2 < len(some) / len(everyone) < 0.6
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_edges_warm_up_and_steps_per_action():
     options = {"share": 1, "edges": ["roadworks"], "warm_up": 40, "steps_per_action": 4}
     with opened(ROAD, **options) as env:

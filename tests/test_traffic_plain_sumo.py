@@ -2,7 +2,6 @@
 
 import gzip
 import subprocess
-from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,46 +9,15 @@ import libsumo
 import numpy as np
 import pytest
 import sumo
-from roads import figures, opened, play, trials_in_this_process  # noqa: F401
+from crossing import DRIVING, EAST, SIGNALS, SOUTH, flow, road
+from roads import figures, opened, play, without_trips
 
 from hrl.envs import make
-from hrl.envs.traffic import files
 from hrl.envs.traffic.trial import in_a_child
 
 pytestmark = pytest.mark.usefixtures("trials_in_this_process")
 
-DRIVING, SIGNALS = "sumo:my.sumocfg", "sumo-rl:my.sumocfg"
 HUMANS = {"controller": "human", "team": False}
-EAST, SOUTH = 'from="west" to="east"', 'from="north" to="south"'
-
-
-@cache
-def network(sidewalks):
-    """Two one-way roads of 400 m cross at a light. West to east has two lanes for cars."""
-    ends = {"w": (-200, 0), "e": (200, 0), "n": (0, 200), "s": (0, -200)}
-    more = {"speed": 14} | ({"sidewalkWidth": 2} if sidewalks else {"disallow": "pedestrian"})
-    elements = [
-        files.node("J", 0, type="traffic_light"),
-        *(files.node(name, *place) for name, place in ends.items()),
-        files.edge("west", "w", "J", 200, numLanes=2, **more),
-        files.edge("east", "J", "e", 200, numLanes=2, **more),
-        files.edge("north", "n", "J", 200, **more),
-        files.edge("south", "J", "s", 200, **more),
-    ]
-    return files.sumo_files(elements, {})["net-file"].read_bytes()
-
-
-def road(routes, additions="", sidewalks=False, **options):
-    Path("my.net.xml").write_bytes(network(sidewalks))
-    Path("my.rou.xml").write_text(f"<routes>{routes}</routes>", encoding="utf-8")
-    Path("my.add.xml").write_text(f"<additional>{additions}</additional>")
-    inputs = {"net-file": "my.net.xml", "route-files": "my.rou.xml", "additional": "my.add.xml"}
-    elements = (f'<{name} value="{value}"/>' for name, value in (inputs | options).items())
-    Path("my.sumocfg").write_text(f"<configuration>{''.join(elements)}</configuration>")
-
-
-def flow(name, more, way=EAST, inside=""):
-    return f'<flow id="{name}" {way} departSpeed="max" {more}>{inside}</flow>'
 
 
 def ours_and_sumos(name, **options):
@@ -57,16 +25,19 @@ def ours_and_sumos(name, **options):
     with opened(name, **options) as env:
         env.reset(seed=0)
         seed, began = libsumo.simulation.getOption("seed"), env.scenario._period.begin
-        ours, ended = play(env)[2], libsumo.simulation.getTime()
+        ours, ended = play(env)[2], env._episode.traffic.time
     words = f"-c my.sumocfg --seed {seed} --tripinfo-output trips.xml --precision 6".split()
     words += [f"--tripinfo-output.write-{which}" for which in ("unfinished", "undeparted")]
-    words += ["--summary-output", "summary.xml"]
+    words += ["--summary-output", "summary.xml", "--device.emissions.probability", "1"]
+    words += ["--device.emissions.deterministic"]
     subprocess.run([Path(sumo.SUMO_HOME, "bin/sumo"), *words], check=True, capture_output=True)
     trips = ElementTree.parse("trips.xml").findall("tripinfo")
 
     def total(key):
         return sum(float(trip.get(key)) for trip in trips)
 
+    begun = sum(float(trip.get("depart")) >= 0 for trip in trips)
+    milligrams = sum(float(x.get("CO2_abs")) for t in trips for x in t.findall("emissions"))
     arrived = sum(float(t.get("arrival")) >= 0 and not t.get("vaporized") for t in trips)
     steps = ElementTree.parse("summary.xml").findall("step")
     under_way = [int(step.get("running")) - int(step.get("stopped")) for step in steps]
@@ -74,7 +45,11 @@ def ours_and_sumos(name, **options):
         "summary's speed": np.average([float(s.get("meanSpeed")) for s in steps], 0, under_way),
         "outflow": 3600 * arrived / (ended - began),
         "speed": total("routeLength") / (total("duration") - total("stopTime")),
-        "delay": (total("timeLoss") + total("departDelay")) / len(trips),
+        "trip_delay": (total("timeLoss") + total("departDelay")) / len(trips),
+        "travel_time": total("duration") / begun,
+        "trip_waiting": total("waitingTime") / begun,
+        "stops": total("waitingCount") / begun,
+        "co2": milligrams / total("routeLength"),
     }
 
 
@@ -137,8 +112,10 @@ def test_generated_configurations_agree_with_plain_sumos_trip_file(seed):
     ours, sumos = ours_and_sumos(name, **options)
     assert ours["outflow"] == pytest.approx(sumos["outflow"])
     assert ours["speed"] == pytest.approx(sumos["summary's speed"])
+    for name in ("trip_delay", "travel_time", "trip_waiting", "stops", "co2"):
+        assert ours[name] == pytest.approx(sumos[name])
     # We count the step in which a vehicle enters, and the trip file that in which it arrives.
-    assert ours["delay"] == pytest.approx(sumos["delay"], abs=dt + 0.25)
+    assert ours["delay"] == pytest.approx(sumos["trip_delay"], abs=dt + 0.25)
     assert ours["speed"] == pytest.approx(sumos["speed"], rel=0.04 * dt)
     assert ours["teleports"] == 0
 
@@ -241,6 +218,7 @@ def test_a_share_of_0_is_human_traffic(name):
     assert team["controlled_share"] == 0 < team["outflow"]
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_vehicles_teleport_only_if_the_configuration_asks():
     stopping = {"share": 1, "team": False}
     road(flow("f", 'period="5" departPos="150"'), end=350)
@@ -279,7 +257,7 @@ def test_parked_vehicles_are_not_traffic(beside):
     road(parked + cars, end=100)
     with opened(DRIVING, **HUMANS, share=0) as env:
         _, with_parked, found = play(env)
-    assert found == pytest.approx(alone)
+    assert without_trips(found) == pytest.approx(without_trips(alone))
     assert with_parked == pytest.approx(rewards)
 
 
@@ -342,6 +320,7 @@ def test_source_files_are_all_that_the_road_reads():
     assert make("merge-v0").source_files == make("sumo-rl:2x2grid").source_files == ()
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_the_goals_of_unequal_lights_are_their_queues():
     with opened("sumo-rl:cologne3", horizon=20) as env:
         observations = play(env)[0][-1]

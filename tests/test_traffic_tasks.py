@@ -1,5 +1,6 @@
 """The built-in roads and sumo-rl's networks: their spaces, rules and figures."""
 
+import math
 from importlib.metadata import distribution
 
 import gymnasium
@@ -45,7 +46,7 @@ every_family = pytest.mark.parametrize("name", FAMILIES, ids=lambda name: name.s
 def sizes(name):
     with opened(name) as env:
         if not is_team(env):
-            return env.observation_space.shape[0], env.action_space.shape[0]
+            return env.observation_space.shape[0], math.prod(env.action_space.shape)
         return env.observation_space("any").shape[0], env.max_num_agents
 
 
@@ -110,6 +111,7 @@ def test_humans_drive_the_figure_eight_and_the_merge_as_measured_elsewhere():
     assert merge["outflow"] == pytest.approx(1758, rel=0.1)
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_the_figures_agree_with_sumos_own_records():
     with opened(f"sumo:{OWN_ROAD}", controller="human", team=False, horizon=150) as env:
         env.reset(seed=0)
@@ -133,6 +135,7 @@ def test_delay_includes_the_vehicles_that_wait_to_enter():
     assert figures("merge-v0", controller="human", horizon=60, inflow=7200)["delay"] > 0.75 * 29
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_fuel_follows_sumos_petrol_car():
     with opened("ring0", horizon=1, length=260) as env:
         env.reset(seed=0)
@@ -190,6 +193,7 @@ def test_the_i210_backs_up_behind_its_short_slow_edge():
     assert v[x < 1000].mean() > 20
 
 
+@pytest.mark.usefixtures("sumo_stays_open")
 def test_the_bottlenecks_actions_change_top_speeds_and_its_cells_count_vehicles():
     with opened("flow:singleagent_bottleneck", horizon=60, share=0.5) as env:
         slowed = play(env, action=-1.5)[2]["speed"]
@@ -264,7 +268,7 @@ def test_shipped_networks_exist_and_their_lights_may_differ():
         ("ring0", {"lenght": 250}, r"no option 'lenght' \(did you mean length"),
         ("ring0", {"automated": 23}, "this road has 22 vehicles"),
         ("ring0", {"length": "250"}, "use a number from"),
-        ("ring0", {"set_speed": 4}, "FollowerStopper's"),
+        ("ring0", {"set_speed": 4}, "set_speed is for follower_stopper"),
         ("merge-v0", {"share": 10}, "from 0 to 1"),
         ("sumo-rl:2x2grid", {"controller": "pi"}, "use fixed"),
         ("sumo-rl:2x2grid", {"yellow_time": 5}, "below delta_time"),

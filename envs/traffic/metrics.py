@@ -11,20 +11,21 @@ from hrl.envs.traffic.road import HALTING_SPEED, Road, Sample, Traffic
 _MG_PER_LITRE = 742_000  # of petrol
 _MPG_TIMES_LITRES_PER_100_KM = 235.215
 _LONGEST_TTC = 100.0  # seconds, which stand for vehicles that never close in
-# Of the metrics that a summary shows, in its order.
-UNITS = {
-    "speed": "m/s",
-    "outflow": "veh/h",
-    "delay": "s",
-    "trip_delay": "s",
-    "travel_time": "s",
-    "queue": "veh",
-    "collisions": "",
-    "fuel": "l/100km",
-    "rms_accel": "m/s2",
-    "waiting_time": "s",
-    "teleports": "",
-    "controlled_share": "",
+# The titles and units of the metrics that a summary shows, in its order.
+SUMMARY = {
+    "speed": ("speed", "m/s"),
+    "outflow": ("outflow", "veh/h"),
+    "delay": ("delay", "s"),
+    "trip_delay": ("trip delay", "s"),
+    "travel_time": ("travel time", "s"),
+    "queue": ("queue", "veh"),
+    "collisions": ("collisions", ""),
+    "fuel": ("fuel", "l/100km"),
+    "rms_accel": ("RMS accel", "m/s2"),
+    "v_eq_frac_settled": ("settled/uniform", ""),
+    "waiting_time": ("waiting", "s"),
+    "teleports": ("teleports", ""),
+    "controlled_share": ("controlled share", ""),
 }
 
 

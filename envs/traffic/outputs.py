@@ -40,7 +40,7 @@ class Outputs:
 
     def options(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """SUMO's options: the road's `own`, in which its outputs are off, and these outputs."""
-        names = {}
+        names: dict[str, str] = {}
         if self._is_kept:
             asked = (name for name, value in own.items() if value == os.devnull)
             names |= {name: f"{name.removesuffix('-output')}.xml" for name in asked}

@@ -50,6 +50,7 @@ class Signals(NamedTuple):
     yellow_time: int  # in simulation steps, as are the next two
     min_green: int
     max_green: int | None
+    approach: float  # to which shorter incoming lanes are continued upstream
     reward: str
     controller: str | None
 
@@ -175,6 +176,7 @@ class Traffic:
     light_distance: np.ndarray | None = None  # from an automated vehicle to its next light
     light_colour: np.ndarray | None = None  # "r", "y" or "g": what that shows it
     lights: Sequence[Light] = ()
+    heading_for: Mapping[str, str] = field(default_factory=dict)  # see `Approaches`
     waiting_time: np.ndarray | None = None  # for how long each vehicle has been standing
 
     @cached_property
@@ -199,17 +201,19 @@ class Traffic:
         return Sample(*columns, waiting)
 
     def vehicles_on(self, lanes: Sequence[str]) -> np.ndarray:
-        """The number of vehicles on each of these lanes."""
+        """The number of vehicles on each of these lanes, and on its approach to a light."""
         return np.array([self._counts[0][lane] for lane in lanes], int)
 
     def queue_on(self, lanes: Sequence[str]) -> np.ndarray:
-        """The number of vehicles that stand on each of these lanes, apart from scheduled stops."""
+        """The number of vehicles that stand there, apart from scheduled stops."""
         return np.array([self._counts[1][lane] for lane in lanes], int)
 
     @cached_property
     def _counts(self) -> tuple[Counter[str], Counter[str]]:
-        halting = self.under_way & (self.speed < HALTING_SPEED)
-        return Counter(self.lanes), Counter(compress(self.lanes, halting.tolist()))
+        halting = (self.under_way & (self.speed < HALTING_SPEED)).tolist()
+        halting += [halting[self.index[name]] for name in self.heading_for]
+        lanes = [*self.lanes, *self.heading_for.values()]
+        return Counter(lanes), Counter(compress(lanes, halting))
 
     @cached_property
     def follower(self) -> np.ndarray:

@@ -93,6 +93,7 @@ OPTIONS = {
     "yellow_time": _number(Integral, 1, 3600),
     "min_green": _number(Integral, 0, 3600),
     "max_green": _number(Integral, 1, 100_000),
+    "approach": _number(Real, 0, 10_000),
     "reward_fn": _one_of("diff-waiting-time", "average-speed", "queue", "pressure"),
 }
 
@@ -105,7 +106,7 @@ def box(low: ArrayLike, high: ArrayLike, copies: int = 1) -> spaces.Box:
 
 def choices(counts: Sequence[int]) -> spaces.Space:
     """The space of one choice among each of these numbers of actions."""
-    return spaces.MultiDiscrete(counts) if len(counts) > 1 else spaces.Discrete(counts[0])
+    return spaces.MultiDiscrete([*counts]) if len(counts) > 1 else spaces.Discrete(counts[0])
 
 
 def read_choices(actions: Any, counts: Sequence[int], meaning: str) -> np.ndarray:

@@ -9,21 +9,23 @@ from types import SimpleNamespace
 from typing import Any
 
 from hrl.envs.traffic import sumo
-from hrl.envs.traffic.road import Light, Movement, Road
+from hrl.envs.traffic.approaches import Approaches
+from hrl.envs.traffic.road import Light, Movement, Road, Traffic
 
 _ACTUATED = "hrl-actuated"  # the id of that controller's program
 _ACTUATED_MAX_GREEN = 50.0  # seconds, without a max_green; it is netconvert's default
 
 
-def _with_programs(libsumo: Any, programs: Mapping[str, str]) -> Any:
-    """libsumo with one program for each light, since sumo-rl takes the first that it finds."""
+def _for_sumo_rl(libsumo: Any, programs: Mapping[str, str], approaches: Approaches) -> Any:
+    """libsumo with `approaches` as lanes, and one program a light: sumo-rl takes the first."""
     lights = libsumo.trafficlight
 
     def ours(name: str) -> list[Any]:
         return [p for p in lights.getAllProgramLogics(name) if p.programID == programs[name]]
 
     shown = type("Lights", (lights,), {"getAllProgramLogics": staticmethod(ours)})
-    return SimpleNamespace(trafficlight=shown, lane=libsumo.lane, vehicle=libsumo.vehicle)
+    vehicle = type("Vehicle", (libsumo.vehicle,), {"getLaneID": approaches.getLaneID})
+    return SimpleNamespace(trafficlight=shown, lane=approaches, vehicle=vehicle)
 
 
 class SignalControl:
@@ -38,6 +40,7 @@ class SignalControl:
         self.fixed_ts = settings.controller == "fixed"
         self.vehicles: dict[str, Any] = {}
         self._signals, self._movements, self._steps = {}, {}, 0
+        self._approaches = Approaches(libsumo, list(settings.greens), settings.approach)
         for name, greens in settings.greens.items():
             self._signals[name] = signal = sumo_rl.TrafficSignal(
                 env=self,
@@ -48,7 +51,7 @@ class SignalControl:
                 max_green=None,  # sumo-rl never reads it
                 begin_time=self.sim_step,
                 reward_fn=settings.reward,
-                sumo=_with_programs(libsumo, settings.programs),
+                sumo=_for_sumo_rl(libsumo, settings.programs, self._approaches),
             )
             signal.num_green_phases = len(greens)  # which it only guesses for a fixed program
             links = libsumo.trafficlight.getControlledLinks(name)
@@ -95,9 +98,11 @@ class SignalControl:
         for signal in self._signals.values():
             signal.update()
 
-    def read(self) -> list[Light]:
-        """The lights as they are now. Call it once per action."""
-        return [
+    def complete(self, traffic: Traffic) -> None:
+        """Add the lights as they are now. Call it once per action."""
+        self._approaches.update(traffic)
+        traffic.heading_for = self._approaches.heading_for
+        traffic.lights = [
             Light(
                 id=name,
                 lanes=signal.lanes,

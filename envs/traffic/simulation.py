@@ -268,7 +268,7 @@ class Simulation:
             traffic.lanes = [*map(self._vehicle.getLaneID, self._ids)]
             traffic.lane_position = np.array([*map(self._vehicle.getLanePosition, self._ids)])
             traffic.waiting_time = np.array([*map(self._vehicle.getWaitingTime, self._ids)])
-            traffic.lights = self._signals.read()
+            self._signals.complete(traffic)
         if self.road.look_for_lights:
             traffic.light_distance, traffic.light_colour = self._look_for_lights()
         state_of = self._sumo.trafficlight.getRedYellowGreenState

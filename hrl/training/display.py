@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from hrl.config.run import INFO
 from hrl.envs.episode import reports_success
-from hrl.envs.traffic.metrics import UNITS
+from hrl.envs.traffic.metrics import SUMMARY
 from hrl.errors import say
 
 _LEVEL_METRICS: tuple[str, ...] = ("critic_loss", "q", "subgoal_distance", "subgoals_reached")
@@ -33,8 +33,8 @@ def _beside(rows: Sequence[Mapping[str, float]], compared: Sequence[Comparison |
     digits = ".0f" if first.metric == "outflow" else ".2f"
     ours = " ".join(format(row.get(INFO + first.metric, math.nan), digits) for row in rows)
     theirs = " ".join(format(each.score, digits) for each in compared if each)
-    name = first.metric.replace("_", " ")
-    return f"{name} {ours} {UNITS[first.metric]} ({first.controller} {theirs})"
+    title, unit = SUMMARY[first.metric]
+    return f"{title} {ours} {unit} ({first.controller} {theirs})"
 
 
 class Display:

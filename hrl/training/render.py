@@ -36,7 +36,7 @@ def rendering(training: Rollout, monitor: Monitor, save_interval: int) -> Iterat
             training.watcher = watcher(training.envs, "train", save_interval, window("training"))
         if loop.render_eval:
             shared = window("evaluation")
-            for number, (envs, _) in enumerate(monitor.evaluations):
+            for number, (envs, *_) in enumerate(monitor.evaluations):
                 monitor.watchers[number] = watcher(envs, f"eval_{number}", 1, shared)
                 _try_scene(envs)
         yield

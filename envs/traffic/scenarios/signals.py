@@ -67,6 +67,7 @@ class SignalScenario(BaseScenario):
     yellow_time: int = 2
     min_green: int = 5
     max_green: int | None = None
+    approach: float = 100.0
     reward_fn: str = "diff-waiting-time"
 
     controllers, headline = ("fixed", "actuated", "max_pressure"), "trip_delay"
@@ -138,7 +139,9 @@ class SignalScenario(BaseScenario):
             substeps=self._substeps,
             leaders="never",
             automated_share=0,
-            signals=Signals(self._greens, self._programs, *times, self.reward_fn, self.controller),
+            signals=Signals(
+                self._greens, self._programs, *times, self.approach, self.reward_fn, self.controller
+            ),
         )
 
     def crashed(self, traffic: Traffic, agents: Collection[str]) -> bool:
@@ -150,7 +153,7 @@ class SignalScenario(BaseScenario):
         self._waiting_times.append(float(waited.sum()) / max(len(waited), 1))
 
     def observation_space_of(self, lanes: int, phases: int) -> spaces.Box:
-        """The space of a light with so many incoming lanes and green phases, unless all share one."""
+        """The space of a light with so many incoming lanes and green phases."""
         return getattr(self, "observation_space", None) or box(0, 1, phases + 1 + 2 * lanes)
 
     def observe(self, traffic: Traffic, agents: np.ndarray) -> list[np.ndarray]:

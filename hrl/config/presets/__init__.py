@@ -297,9 +297,9 @@ PRESETS = [
     _fast.on("AntGather", _ANT_HINTS | _WITHOUT_A_GOAL),
     _fast,
     _fast._replace(suits=_has_a_long_position, unasked=True, note=plan.TOO_MANY_ENTRIES),
-    *traffic.ROWS,
     Preset("fast", "fcnet", {"SAC": _ARM}).on("MT1", unasked=True),
     Preset("fast", "fcnet", {"SAC": _ARMS}).on("MT10", unasked=True),
+    *traffic.ROWS,
     her.HER,
     her.HER._replace(policy="multi-fcnet", unasked=False),
     _hiro.on("AntGather", {"state_inputs": "all"}),  # it has no achieved_goal to hide

@@ -21,7 +21,7 @@ class Traits(NamedTuple):
     # Of a road:
     step_length: float = 0.0  # the seconds of one step
     workload: float = 0.0  # the vehicle updates in one step, roughly
-    agents: int = 0  # the most at once
+    open_road: bool = False  # its agents come and go
     discrete: bool = False  # its actions
     batched: bool = False  # it steps many copies as one array
     twin: bool = False  # the run can train on a twin that does

@@ -24,12 +24,12 @@ _OFF_POLICY = _COMMON | {
     "actor_average_rate": 0.01,
     "normalize_rewards": True,
 }
-_PPO = _COMMON | {"learning_rate": 1e-3, "n_minibatches": 8}
+_PPO = _COMMON | {"learning_rate": 2e-3, "n_minibatches": 8, "n_opt_epochs": 4, "lam": 0.9}
 
 
 def _steps_within(minutes: float, traits: Traits) -> int:
     """The steps that SUMO and acting take about so long for, on one core of a laptop."""
-    return round(60 * minutes / (1e-3 + 1e-5 * traits.workload))
+    return round(60 * minutes / ((1.8e-3 if traits.open_road else 1e-3) + 1e-5 * traits.workload))
 
 
 def _schedule(steps: float, iteration: int) -> dict[str, Any]:
@@ -42,8 +42,6 @@ def _schedule(steps: float, iteration: int) -> dict[str, Any]:
 
 # Driving
 
-_DECISION = 2.0  # seconds for which a policy holds an acceleration
-_LOOKAHEAD = 100.0  # seconds; 1 / (1 - gamma) decisions
 _RINGS = 256
 _MINUTES = 6.0
 
@@ -58,18 +56,22 @@ _GENTLE_NOISE = {
 
 
 def _for_driving(traits: Traits, algorithm: str) -> Values:
-    repeat = 1 if traits.discrete else max(round(_DECISION / traits.step_length), 1)
-    gamma = round(1 - repeat * traits.step_length / _LOOKAHEAD, 4)
+    held = 1.0 if traits.discrete else 2.0  # seconds; the few choices are full braking and the like
+    repeat = max(round(held / traits.step_length), 1)
+    # On a loop, a driver meets the effects of its actions again a lap later.
+    lookahead = 30.0 if traits.open_road else 100.0
+    gamma = round(max(1 - repeat * traits.step_length / lookahead, 0.5), 4)
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
     values |= {} if traits.discrete else _GENTLE_NOISE[algorithm]
     if traits.twin or traits.batched:
         environments, steps = _RINGS, 300_000 * repeat
+        values["nb_final_eval_episodes"] = 1  # a ring's episodes hardly differ
         iteration, warm_up = 2 * _RINGS, 5 * repeat * _RINGS
     else:
         environments, steps = 1, _steps_within(_MINUTES, traits)
         iteration, warm_up = max(repeat, 8), 500 * repeat
     if algorithm == "PPO":
-        values |= _schedule(steps, min(2048 * repeat, steps // 96))
+        values |= _schedule(steps, min(2048 * (1 if environments == 1 else repeat), steps // 96))
     else:
         values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
         values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}

@@ -8,10 +8,12 @@ from itertools import chain, count
 from pathlib import Path
 from statistics import fmean, pstdev
 
+from hrl.config.run import INFO
 from hrl.envs.batch import Environments
 from hrl.envs.episode import reports_success
 from hrl.envs.traffic import corridor_choice
 from hrl.envs.traffic.corridor import Corridor
+from hrl.envs.traffic.metrics import SUMMARY
 from hrl.errors import UserError, say
 from hrl.experiments.plots import tables
 from hrl.experiments.scores import POLICY, trajectories
@@ -25,19 +27,6 @@ from hrl.storage.files import path_component
 from hrl.storage.table import InfoLimit
 
 _FIGURE_ENDINGS = (".pdf", ".png", ".svg")
-# The columns of the summary, by their names in the last `info`. A road reports the first six.
-_METRICS = {
-    "speed": "speed m/s",
-    "outflow": "outflow veh/h",
-    "delay": "delay s",
-    "collisions": "collisions",
-    "fuel": "fuel l/100km",
-    "rms_accel": "RMS accel m/s2",
-    "v_eq_frac_settled": "settled/uniform",
-    "waiting_time": "waiting s",
-    "teleports": "teleports",
-    "controlled_share": "controlled share",
-}
 
 
 @dataclass
@@ -174,8 +163,8 @@ def _summary(rows: Sequence[Row], task: str | None) -> Row:
     summary |= {"episodes": len(rows), "return": fmean(returns), "std": pstdev(returns)}
     if any(reports_success(row) or row["any_step_success"] for row in rows):
         summary |= {"success": mean("success"), "at any step": mean("any_step_success")}
-    if "info_at_done/rms_accel" in first:
-        columns = {title: f"info_at_done/{name}" for name, title in _METRICS.items()}
+    if INFO + "rms_accel" in first:
+        columns = {" ".join(words).strip(): INFO + name for name, words in SUMMARY.items()}
         summary |= {title: mean(column) for title, column in columns.items() if column in first}
     return summary
 
