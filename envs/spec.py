@@ -43,6 +43,7 @@ class AgentSpec:
     reward_size: int = 1
     num_tasks: int | None = None  # the length of the one-hot task id, if it is known
     goal_in_info: bool = False  # the goal keys were added by `GoalInInfo`
+    sees_approaches: bool = True  # a traffic light also counts vehicles before its short lanes
     finds_pictures: bool = True  # images are found by shape; else they start the observation
 
     @classmethod
@@ -111,7 +112,8 @@ class AgentSpec:
 
     def read_as(self, stored: "AgentSpec") -> Self:
         """This spec, with the image and the subgoal entries where a `stored` policy has them."""
-        names = [name for name in vars(stored) if "subgoal" in name or name == "finds_pictures"]
+        names = [name for name in vars(stored) if "subgoal" in name]
+        names += ["finds_pictures", "sees_approaches"]
         return replace(self, **{name: getattr(stored, name) for name in names})
 
     @property

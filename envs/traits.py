@@ -46,6 +46,8 @@ def _traits_of(env: Any) -> Traits:
             horizon=scenario.horizon,
             step_length=scenario.step_length,
             workload=scenario.workload,
+            acceleration=scenario.strongest_action,
+            effect_time=scenario.lingering,
             open_road=isinstance(scenario, OpenRoad),
             discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
             batched="batched" in vars(env),

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+import shlex
 import shutil
 from itertools import product
 from pathlib import Path

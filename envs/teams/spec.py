@@ -172,6 +172,7 @@ def common_spec(specs: Sequence[AgentSpec], aligns_goals: bool = False) -> Agent
         action_dtype="int64" if first.choices else "float32",
         action_bounds=Bounds.of(0, width - 1) if first.choices else Bounds.of(-unit, unit),
         reward_size=first.reward_size,
+        sees_approaches=first.sees_approaches,
         finds_pictures=first.finds_pictures,
     )
     return replace(common, **declared[0]) if all(d == declared[0] for d in declared) else common

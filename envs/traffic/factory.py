@@ -26,7 +26,7 @@ def for_training(make: Callable[[], Any]) -> Any:
 
 
 def fitted(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
-    """`make()`, with the slots of a `stored` policy if it is a road.
+    """`make()`, with the slots and the view of a `stored` policy if it is a road.
 
     The default number of slots follows the traffic, but a trained network's size is fixed.
 
@@ -38,6 +38,8 @@ def fitted(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
     if not isinstance(env, BaseEnv) or env.scenario.team != stored.keyed:
         return env
     scenario = env.scenario
+    if hasattr(scenario, "approach") and not stored.tasks[0].sees_approaches:
+        scenario.approach = 0.0
     if isinstance(scenario, OpenRoad) and (resumes or not stored.keyed):
         own = scenario.action_space.shape[0]
         slots = stored.slots if stored.keyed else stored.tasks[0].action_size // own

@@ -43,11 +43,14 @@ def names_no_file(name: str) -> bool:
     return name in NAMES
 
 
-def twin_options(name: object) -> Options:
-    """The options that turn the task `name` into its faster twin."""
+def twin_options(name: object, given: Options) -> Options:
+    """The options that turn the task `name`, with those that are `given`, into its twin."""
     if not (isinstance(name, str) and name in NAMES and NAMES[name].scenario.startswith("rings:")):
         raise UserError("only the ring roads have a twin; leave out --twin")
-    return TWIN
+    if NAMES[name].scenario != "rings:SmallRing" or given.keys() & {"length", "lengths"}:
+        return TWIN
+    # A policy does badly at speeds that it never met, and the task's evaluation goes to 290 m.
+    return TWIN | {"lengths": [205, 305]}
 
 
 def make(name: str, /, **options: Any) -> Any:

@@ -258,6 +258,11 @@ class BaseScenario:
         """The actions that the reward sees if a classical controller acts."""
         return np.zeros((len(agents), 1))
 
+    @property
+    def strongest_action(self) -> float:
+        """The largest acceleration that an action asks for; 1 if actions are something else."""
+        return 1.0
+
     # The spaces.
 
     def spaces_of(self, agent: str | None) -> tuple[spaces.Box, spaces.Space]:
@@ -336,6 +341,11 @@ class Driving(BaseScenario):
         if self.controller == "human":
             return Commands()
         return Commands(traffic.names(agents), np.full(len(agents), self.cruising_speed))
+
+    @property
+    def strongest_action(self) -> float:
+        low, high = self.action_space.low[0], self.action_space.high[0]
+        return float(max(-low, high)) if low < 0 else 1.0
 
     @property
     def cruising_speed(self) -> float:

@@ -16,7 +16,7 @@ from hrl.storage.files import json_bytes, without_addresses
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 3  # of run.json and of checkpoints
+FORMAT_VERSION = 4  # of run.json and of checkpoints
 
 # Up to format 2, these were the default horizons whatever the size of the maze.
 _MAZE_HORIZONS = {
@@ -98,8 +98,12 @@ def checkpoint(
     """The `checkpoint.json` of `folder`, and whichever of its groups of tensors were read."""
     from hrl.storage.snapshots import pack, unpack  # which loads torch
 
-    is_old = check_version(description, folder) == 1
-    description, tensors = dict(description), dict(tensors)
+    version = check_version(description, folder)
+    description, tensors, is_old = dict(description), dict(tensors), version == 1
+    if version <= 3:
+        for task in _tasks_of(description):
+            if task.get("action_dtype") == "int64":  # as a traffic light's is
+                task["sees_approaches"] = False
     if is_old and "policy_kwargs" in description:  # a supervised run has none
         _description_of_format_1(description)
     if is_old and "resume" in tensors:
@@ -114,12 +118,17 @@ def checkpoint(
     return description | {"format_version": FORMAT_VERSION}, tensors
 
 
+def _tasks_of(description: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if "roster" in description:
+        return description["roster"]["tasks"]
+    return [description["task"]] if "task" in description else []
+
+
 def _description_of_format_1(description: dict[str, Any]) -> None:
     _settings_of_format_1(kwargs := description["policy_kwargs"])
     if kwargs.get("model_type") == "conv" or kwargs.get("ignore_image"):
         # Its settings said where the picture is, and the space was not asked.
-        tasks = description["roster"]["tasks"] if "roster" in description else [description["task"]]
-        for task in tasks:
+        for task in _tasks_of(description):
             task["finds_pictures"] = False
 
 

@@ -379,7 +379,8 @@ class RLAlgorithm:
                 f"writing to {self.log_dir or 'no directory'}{position if resumed else ''}"
             )
             if self._loop.twin:
-                say("It trains on the road's faster twin in NumPy, and is evaluated on SUMO")
+                twin = environments.twin_label(self._names["env_name"], self._loop)
+                say(f"It trains on the road's faster twin ({twin}), and is evaluated on SUMO")
             if hints := self._settings.hints:
                 say(f"It reads the environment's hints: {', '.join(hints)}")
 

@@ -145,7 +145,8 @@ def training_envs(
     source: Any, config: LoopConfig, settings: PolicySettings, resumed: TeamSpec | None = None
 ) -> Environments:
     """Build `num_envs` copies of the environment, divided among `env_processes` processes."""
-    make = _maker(source, config, twin_options(source) if config.twin else {}, config.render)
+    options = twin_options(source, config.env_kwargs or {}) if config.twin else {}
+    make = _maker(source, config, options, config.render)
     make = make if _is_instance(source) else partial(for_training, make)
     make = partial(_as_stored, make, resumed, True) if resumed else make
     first = make()
@@ -231,6 +232,11 @@ def evaluation_envs(source: Any, trained: TeamSpec, config: LoopConfig) -> list[
 def _under(controller: str, road: BaseScenario, horizon: int | None) -> Any:
     """The environment of a copy of `road` on which a classical controller acts."""
     return registry.adapted(make_env(road.under(controller)), horizon)
+
+
+def twin_label(name: str, config: LoopConfig) -> str:
+    """How the twin of a task differs from it, as text."""
+    return label_of(twin_options(name, config.env_kwargs or {}))
 
 
 def label_of(options: Mapping[str, Any]) -> str:

@@ -218,6 +218,7 @@ def with_stored_layout(
 
 def _layout(team: TeamSpec) -> list[Any]:
     tasks = [
-        (t.action_shape, t.subgoal_indices, t.finds_pictures, t.goal_in_info) for t in team.tasks
+        (t.action_shape, t.subgoal_indices, t.finds_pictures, t.goal_in_info, t.sees_approaches)
+        for t in team.tasks
     ]
     return [team.slots, team.aligns_goals, tasks]

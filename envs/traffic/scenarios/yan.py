@@ -48,6 +48,10 @@ class ThreeActions(Driving):
     def spaces_of(self, agent: str | None) -> tuple[spaces.Box, spaces.Space]:
         return self.observation_space, choices([3])
 
+    @property
+    def strongest_action(self) -> float:
+        return max(map(abs, self.accelerations))
+
     def read_actions(self, actions: Any, count: int) -> np.ndarray:
         return read_choices(actions, [3] * count, "0, 1 or 2")[:, None]
 

@@ -24,7 +24,7 @@ _OFF_POLICY = _COMMON | {
     "actor_average_rate": 0.01,
     "normalize_rewards": True,
 }
-_PPO = _COMMON | {"learning_rate": 2e-3, "n_minibatches": 8, "n_opt_epochs": 4, "lam": 0.9}
+_PPO = _COMMON | {"learning_rate": 2e-3, "n_minibatches": 8, "n_opt_epochs": 4}
 
 
 def _steps_within(minutes: float, traits: Traits) -> int:
@@ -42,6 +42,9 @@ def _schedule(steps: float, iteration: int) -> dict[str, Any]:
 
 # Driving
 
+# An action is held until it can change the speed by this much, but no longer than so many seconds.
+_SPEED_CHANGE, _LONGEST_HOLD = 4.0, 2.0
+_EFFECT_TIME = 33.0  # seconds in which an action shows in the reward, unless the road tells
 _RINGS = 256
 _MINUTES = 6.0
 
@@ -56,11 +59,10 @@ _GENTLE_NOISE = {
 
 
 def _for_driving(traits: Traits, algorithm: str) -> Values:
-    held = 1.0 if traits.discrete else 2.0  # seconds; the few choices are full braking and the like
-    repeat = max(round(held / traits.step_length), 1)
-    # On a loop, a driver meets the effects of its actions again a lap later.
-    lookahead = 30.0 if traits.open_road else 100.0
-    gamma = round(max(1 - repeat * traits.step_length / lookahead, 0.5), 4)
+    hold = min(_SPEED_CHANGE / traits.acceleration, _LONGEST_HOLD)
+    repeat = max(round(hold / traits.step_length), 1)
+    decisions = max((traits.effect_time or _EFFECT_TIME) / (repeat * traits.step_length), 2)
+    gamma = round(1 - 1 / (3 * decisions), 3)
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
     values |= {} if traits.discrete else _GENTLE_NOISE[algorithm]
     if traits.twin or traits.batched:
@@ -72,6 +74,7 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
         iteration, warm_up = max(repeat, 8), 500 * repeat
     if algorithm == "PPO":
         values |= _schedule(steps, min(2048 * (1 if environments == 1 else repeat), steps // 96))
+        values["lam"] = round(1 - 1 / decisions, 3)
     else:
         values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
         values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}
@@ -80,10 +83,12 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
 
 # Signals
 
+# A light cannot see the waiting times whose change it earns, which misleads one-step targets.
+_LIGHT = _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3, "n_step": 3}
 _SIGNALS = {
-    "TD3": _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3},
-    "SAC": _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3, "initial_temperature": 0.05},
-    "PPO": _PPO | {"gamma": 0.9, "lam": 0.8},
+    "TD3": _LIGHT,
+    "SAC": _LIGHT | {"initial_temperature": 0.05},
+    "PPO": _PPO | {"gamma": 0.9, "lam": 0.8, "n_opt_epochs": 10},
 }
 
 
