@@ -12,6 +12,7 @@ from hrl import load_policy
 from hrl.cli.main import main
 from hrl.envs import make
 from hrl.experiments.plots.grouping import group_runs, runs_by_folder
+from hrl.experiments.scores.scoring import score
 from hrl.storage import migrate
 from hrl.storage.files import json_bytes
 from hrl.storage.record import files_of
@@ -24,13 +25,15 @@ RUNS = pytest.mark.parametrize(
 @RUNS
 def test_the_policy_acts_as_it_did(run):
     played, record = (json.loads((run / name).read_text()) for name in ("played.json", "run.json"))
-    policy, env = load_policy(run), make(record["env_name"], **record["loop"]["env_kwargs"] or {})
+    options = (record["loop"]["env_kwargs"] or {}) | played.get("options", {})
+    policy, env = load_policy(run), make(record["env_name"], **options)
     observation, _ = env.reset(seed=played["seed"])
     for expected in played["actions"]:
         action = policy.act(observation)
         numbers = list(action.values()) if isinstance(action, dict) else action
         np.testing.assert_allclose(numbers, expected, atol=1e-5)
         observation = env.step(action)[0]
+    env.close()
 
 
 @RUNS
@@ -56,6 +59,20 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
     main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
     loss = next(name for name in earlier[-1] if name.endswith("/critic_loss"))
     assert rows_of("warm/train.csv")[-1][loss] != earlier[-1][loss]
+
+
+def test_a_light_of_format_3_still_sees_only_its_own_lanes():
+    shutil.copytree(ROOT / "tests/fixtures/format-3-signals", "run")
+    assert score("run")[0]["return"] == json.loads(Path("run/played.json").read_text())["score"]
+
+    # The command as it was typed then goes on, and gives what an unbroken run gives on that view.
+    words = ["train", "sumo-rl:ingolstadt1", "--policy", "multi-fcnet", "--total_steps", "60"]
+    main([*words, "--log_dir", "run", "--resume"])
+    main([*words, "--config", "run", "--env_kwargs", '{"approach": 0}', "--log_dir", "whole"])
+    resumed, whole = (rows_of(f"{run}/train.csv")[-1] for run in ("run", "whole"))
+    name = "rollout/return_history"
+    assert float(resumed[name]) == pytest.approx(float(whole[name]))
+    assert score("run")[0]["return"] == score("whole")[0]["return"]
 
 
 def test_a_run_of_format_1_is_told_from_the_users_files_beside_it():
