@@ -73,8 +73,12 @@ _GUIDED = {
     "planner_loss": 20.0,
     "actor_average_rate": 0.01,
     "critic_layer_norm": True,
-    "meta_update_freq": 4,
-    "intrinsic_reward_scale": 4.0,  # against the ant's tilt; at 10, a fast gait is worth its falls
+    # What still fails is a fall, so the worker learns as under `plan`, and minds its tilt more.
+    "nb_train_steps": 6,
+    "meta_update_freq": 6,
+    "gamma": ByLevel(0.97, 0.96),
+    "tau": ByLevel(0.1, 0.02),
+    "intrinsic_reward_scale": 7.0,
 }
 
 # Nachum et al. 2018, with their code's batch size and loss
