@@ -14,6 +14,7 @@ nav:
       - tasks.md
       - mazes.md
       - traffic.md
+      - signals.md
       - check.md
   - Algorithms:
       - algorithms.md

@@ -70,7 +70,8 @@ def reaches_outside(name: str) -> bool:
 
 def option_is_harmless(name: str, key: str, value: Any) -> bool:
     """Whether an option belongs to a built-in task, which checks it, and names no file."""
-    return is_built_in(name) and not (key == "maze" and names_a_file(value))
+    is_path = key == "outputs" or (key == "maze" and names_a_file(value))
+    return is_built_in(name) and not is_path
 
 
 def make(name: str, /, **env_kwargs: Any) -> Any:

@@ -97,6 +97,14 @@ def test_the_page_on_own_methods_runs():
     assert {level: learner.updates for level, learner in learners.items()} == {1: 20}
 
 
+def test_the_signals_page_runs():
+    env = run_page("signals.md")["make_env"](horizon=9)
+    env.reset(seed=0)
+    observations, rewards, *_ = env.step(dict.fromkeys(env.agents, 0))
+    env.close()
+    assert all(seen[-1] == 5 and rewards[name] <= 0 for name, seen in observations.items())
+
+
 def test_the_options_page_runs():
     assert run_page("options.md")["algorithm"]._policy.learners[0].critics.own
 

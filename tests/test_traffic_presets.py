@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,7 +11,7 @@ from crossing import DRIVING, SIGNALS, flow, road
 from roads import OWN_ROAD, figures, opened
 from test_presets import taken
 from test_traffic_tasks import FAMILIES
-from toys import QUICK, rows_of
+from toys import QUICK, ROOT, rows_of
 
 from hrl import RLAlgorithm, td3
 from hrl.cli.main import main
@@ -49,6 +50,12 @@ def test_a_road_takes_its_preset_unasked_and_evaluates(command, policy, preset, 
 def test_the_time_scales_follow_from_the_road(name, repeat, gamma, lam):
     args = taken(f"{name} --shared", "multi-fcnet", "PPO")
     assert (args.action_repeat, args.gamma, args.lam) == (repeat, gamma, lam)
+
+
+def test_a_manager_decides_as_often_as_a_flat_policy_acts():
+    args = taken("highway-v1", "hrl", "TD3")
+    assert (args.preset, args.meta_period, args.action_repeat) == ("driving", 5, 1)
+    assert args.gamma == [0.98, 0.8]
 
 
 @pytest.mark.parametrize("name", FAMILIES, ids=lambda name: name.split("/")[0])
@@ -120,6 +127,16 @@ def test_sumos_outputs_are_kept_for_each_episode_and_replace_nothing():
     mean = sum(float(trip.get("duration")) for trip in trips) / len(trips)
     assert row["info_at_done/travel_time"] == pytest.approx(mean)
     assert Path("mine.xml").read_text() == "mine"
+
+
+def test_a_strangers_run_cannot_choose_where_outputs_are_written():
+    shutil.copytree(ROOT / "tests/fixtures/format-3-signals", "run")
+    record = json.loads(Path("run/run.json").read_text())
+    record["loop"]["env_kwargs"] = {"outputs": "elsewhere"}
+    Path("run/run.json").write_text(json.dumps(record))
+    with pytest.raises(ValueError, match="'outputs' holds text"):
+        score("run")
+    assert not Path("elsewhere").exists()
 
 
 def test_the_queue_and_the_time_to_collision():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import Preset, Traits, Values
+from hrl.config.presets.rows import ByLevel, Preset, Traits, Values
 
 _EVALUATIONS = 3
 _LOGS = 8  # for each evaluation
@@ -81,6 +81,25 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     return values | {"num_envs": environments}
 
 
+def _for_two_levels(traits: Traits, algorithm: str) -> Values:
+    """The manager sets a speed as often as a flat policy would act, and the worker tracks it."""
+    values = dict(_for_driving(traits, algorithm))
+    noise = {"noise": ByLevel(0.05, 0.2)} if algorithm == "TD3" else {}
+    return (
+        values
+        | noise
+        | {
+            "meta_period": max(values.pop("action_repeat"), 2),
+            "action_repeat": 1,
+            "meta_update_freq": 1,
+            "intrinsic_reward_scale": 10.0,
+            "gamma": ByLevel(values["gamma"], 0.8),
+            "n_step": ByLevel(_DRIVER["n_step"], 1),
+            "actor_lr": ByLevel(_DRIVER["actor_lr"], 1e-3),
+        }
+    )
+
+
 # Signals
 
 # A light cannot see the waiting times whose change it earns, which misleads one-step targets.
@@ -117,4 +136,10 @@ _signals = Preset(
     fitted=_for_signals,
     needs="a traffic task whose agents control lights",
 )
-ROWS = [row._replace(policy=p) for row in (_driving, _signals) for p in ("fcnet", "multi-fcnet")]
+_two_levels = _driving._replace(
+    values={name: _DRIVING[name] for name in ("TD3", "SAC")}, fitted=_for_two_levels
+)
+ROWS = [
+    *(row._replace(policy=p) for row in (_driving, _signals) for p in ("fcnet", "multi-fcnet")),
+    *(_two_levels._replace(policy=p) for p in ("hrl", "multi-hrl")),
+]

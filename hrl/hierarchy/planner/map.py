@@ -10,7 +10,8 @@ LINKS_PER_CELL = 12  # on average, at the limit
 COARSER = 1.25  # the factor by which a full map's cells grow
 RELIEF = 0.1  # the least by which a cell's hazard falls each time that an agent enters it
 MEMORY = 2000  # entries, over which the mean hazard per entry is taken
-MISHAP = 3.0  # the most hazard that one failure adds to a cell
+STALL_HAZARD, DETOUR_HAZARD, DEATH_HAZARD = 1.0, 2.0, 3.0
+MISHAP = max(STALL_HAZARD + DETOUR_HAZARD, DEATH_HAZARD)  # the most that one failure adds to a cell
 MAX_DANGER = 12.0
 _SUMMED = ("sums", "visits", "tries", "tolls")
 

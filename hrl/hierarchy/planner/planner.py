@@ -12,7 +12,7 @@ from hrl.hierarchy.level import State
 from hrl.hierarchy.method import Decision, Method, StoredStep
 from hrl.hierarchy.planner.errands import Errand, Errands, Kind
 from hrl.hierarchy.planner.following import Course, Scales, distance, follow
-from hrl.hierarchy.planner.map import COARSER, Map
+from hrl.hierarchy.planner.map import COARSER, DEATH_HAZARD, DETOUR_HAZARD, STALL_HAZARD, Map
 from hrl.hierarchy.planner.pace import JUMP, Pace
 from hrl.hierarchy.planner.routes import SURVEY_INTERVAL, Routes, require_position_goals
 from hrl.hierarchy.planner.tolls import Tolls
@@ -26,7 +26,6 @@ LOOSEST = 1.5  # that box counts as at most this many times what the positions a
 FADE = 0.995  # of the failed tries, at each survey
 TOLL_SAMPLES = 1024
 STALLS_TO_GIVE_UP = 3
-STALL_HAZARD, DETOUR_HAZARD, DEATH_HAZARD = 1.0, 2.0, 3.0
 LEASH = 0.8  # of `Pace.near`
 NEARBY_RATE = 0.5
 NOTABLE = 0.1  # a share of the reward
