@@ -52,7 +52,8 @@ CASES = {
     "bottleneck": Case(f"{TEAM} yan:bottleneck --shared --maddpg --alg PPO", *YAN),
     "merge": Case(f"{ALONE} flow:singleagent_merge", *OPEN_ROAD, 8),
     "highway": Case(f"{ALONE} highway-v1", *OPEN_ROAD, 2),
-    **{name: Case(f"{TEAM} sumo-rl:{name}", *SIGNALS) for name in RESCO},
+    **{name: Case(f"{TEAM} sumo-rl:{name} --alg SAC", *SIGNALS) for name in RESCO},
+    **{f"{name}-td3": Case(f"{TEAM} sumo-rl:{name}", [], *SIGNALS[1:]) for name in RESCO},
 }
 
 

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from hrl.agents.off_policy import OffPolicyAgent
 from hrl.config.learner import TD3Config
+from hrl.errors import UserError
 from hrl.learners import losses
 from hrl.learners.base import BaseLearner, Metrics
 from hrl.learners.off_policy import OfAction, OffPolicyLearner
@@ -21,6 +22,7 @@ from hrl.networks.actors import (
     one_hot_argmax,
     straight_through,
 )
+from hrl.networks.critics import Critics, DiscreteCritics
 from hrl.networks.draws import gumbel_like, normal_like
 from hrl.networks.optim import TargetNetwork
 
@@ -67,7 +69,11 @@ class TD3(DeterministicLearner):
 
     @classmethod
     def variant(cls, config: TD3Config, discrete: bool, central: bool) -> type[BaseLearner]:
-        return GumbelTD3 if discrete else TD3
+        if not discrete:
+            if config.q_per_action:
+                raise UserError("q_per_action is for discrete actions; leave it out")
+            return TD3
+        return DiscreteTD3 if config.q_per_action and not central else GumbelTD3
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, None]:
         action = self.next_actor(actor_input)
@@ -109,10 +115,27 @@ class GumbelTD3(TD3):
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         scores = self.actor.outputs(actor_input)
-        logits = self.actor.masked(scores, actor_input)
-        action = straight_through(logits + gumbel_like(logits, self.generator))
+        action = self._differentiable(self.actor.masked(scores, actor_input))
         loss = losses.actor_loss(value(action), -LOGIT_PENALTY * scores.square().mean(-1), weight)
         return loss, action, {"actor_loss": loss.detach()}
+
+    def _differentiable(self, logits: Tensor) -> Tensor:
+        """The [B, A] action at which the actor's loss asks the critics."""
+        return straight_through(logits + gumbel_like(logits, self.generator))
+
+
+class DiscreteTD3(GumbelTD3):
+    """The critics give a Q-value for each action, so the actor's expected value is exact."""
+
+    def _make_critics(self, input_size: int) -> Critics:
+        return DiscreteCritics(input_size, self.actor.action_size, self.config)
+
+    def _differentiable(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
+        rule = self.config.actor_value or self.default_actor_value
+        return (self.critics.q_for_actor(critic_input, rule) * action).sum(-1)
 
 
 LEARNER = TD3

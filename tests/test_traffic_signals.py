@@ -71,7 +71,9 @@ def test_an_actuated_green_lasts_from_min_green_to_max_green():
 
 
 def test_an_agents_green_gives_way_at_max_green():
-    road(flow("f", 'period="5"'), end=120)
+    road(flow("f", 'period="5"', SOUTH), end=120)
+    assert len(spells(max_green=20)) == 1  # nobody waits for the other phase
+    road(flow("f", 'period="5" departPos="190"'), end=120)
     assert len(spells()) == 1
     (held, _), *others = spells(max_green=20)
     assert {seconds for state, seconds in others[:-1] if state == held} == {20}

@@ -41,6 +41,7 @@ class SignalControl:
         self.vehicles: dict[str, Any] = {}
         self._signals, self._movements, self._steps = {}, {}, 0
         self._approaches = Approaches(libsumo, list(settings.greens), settings.approach)
+        self._last_shown: dict[tuple[str, int], int] = {}  # the step, by light and phase
         for name, greens in settings.greens.items():
             self._signals[name] = signal = sumo_rl.TrafficSignal(
                 env=self,
@@ -83,9 +84,20 @@ class SignalControl:
         longest = self._settings.max_green
         for name, phase in phases.items():
             signal = self._signals[name]
+            self._last_shown[name, signal.green_phase] = self._steps
             by_then = self._green_steps(signal) + self._road.substeps
             is_over = longest and phase == signal.green_phase and by_then > longest
-            signal.set_next_phase((phase + 1) % signal.num_green_phases if is_over else phase)
+            signal.set_next_phase(self._most_overdue(name, phase) if is_over else phase)
+
+    def _most_overdue(self, light: str, present: int) -> int:
+        """Of the phases for which a vehicle waits, the one that was shown longest ago, if any."""
+        halting = self._approaches.getLastStepHaltingNumber
+        awaited = [
+            phase
+            for phase, movements in enumerate(self._movements[light])
+            if any(halting(lane) for lane, _ in movements)
+        ]
+        return min(awaited or [present], key=lambda phase: self._last_shown.get((light, phase), -1))
 
     def _green_steps(self, signal: Any) -> int:
         """sumo-rl's clock also counts the yellow before a green, which only the first lacks."""

@@ -351,6 +351,9 @@ class TD3Config(LevelConfig):
     """The standard deviation of target policy smoothing, in half-ranges of the action."""
     target_noise_clip: float = setting(0.5, ge=0)
     """The smoothing noise is clipped to this, in the same unit."""
+    q_per_action: bool = setting(False, effect=Effect.SHAPE, needs=[~on("maddpg")])
+    """For discrete actions, the critics have one output for each action, and the actor follows
+    their exact expectation in place of a Gumbel-softmax sample."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import ByLevel, Preset, Traits, Values
+from hrl.config.presets.rows import ByLevel, ByRole, Preset, Traits, Values
 
 _EVALUATIONS = 3
 _LOGS = 8  # for each evaluation
@@ -38,6 +38,11 @@ def _schedule(steps: float, iteration: int) -> dict[str, Any]:
     evaluation = log * _LOGS
     intervals = {"log_interval": log, "eval_interval": evaluation, "save_interval": evaluation}
     return intervals | {"total_steps": evaluation * _EVALUATIONS, "nb_rollout_steps": iteration}
+
+
+def _critics(traits: Traits, algorithm: str) -> dict[str, Any]:
+    """One action changes the return little, which a critic with an output for each learns best."""
+    return {"q_per_action": True} if traits.discrete and algorithm == "TD3" else {}
 
 
 # Driving
@@ -78,26 +83,24 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     else:
         values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
         values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}
+        values |= _critics(traits, algorithm)
     return values | {"num_envs": environments}
 
 
 def _for_two_levels(traits: Traits, algorithm: str) -> Values:
     """The manager sets a speed as often as a flat policy would act, and the worker tracks it."""
-    values = dict(_for_driving(traits, algorithm))
-    noise = {"noise": ByLevel(0.05, 0.2)} if algorithm == "TD3" else {}
-    return (
-        values
-        | noise
-        | {
-            "meta_period": max(values.pop("action_repeat"), 2),
-            "action_repeat": 1,
-            "meta_update_freq": 1,
-            "intrinsic_reward_scale": 10.0,
-            "gamma": ByLevel(values["gamma"], 0.8),
-            "n_step": ByLevel(_DRIVER["n_step"], 1),
-            "actor_lr": ByLevel(_DRIVER["actor_lr"], 1e-3),
-        }
-    )
+    flat = _for_driving(traits, algorithm)
+    return {
+        **{name: value for name, value in flat.items() if name != "action_repeat"},
+        **({"noise": ByLevel(0.05, 0.2)} if algorithm == "TD3" else {}),
+        **({"q_per_action": ByRole(False, True)} if "q_per_action" in flat else {}),
+        "meta_period": max(flat["action_repeat"], 2),
+        "meta_update_freq": 1,
+        "intrinsic_reward_scale": 10.0,
+        "gamma": ByLevel(flat["gamma"], 0.8),
+        "n_step": ByLevel(_DRIVER["n_step"], 1),
+        "actor_lr": ByLevel(_DRIVER["actor_lr"], 1e-3),
+    }
 
 
 # Signals
@@ -115,7 +118,8 @@ def _for_signals(traits: Traits, algorithm: str) -> Values:
     steps = 21_600
     if algorithm == "PPO":
         return _schedule(steps, 360)
-    return _schedule(steps, 4) | {"initial_exploration_steps": 720, "buffer_size": steps}
+    replay = {"initial_exploration_steps": 720, "buffer_size": steps}
+    return _schedule(steps, 4) | replay | _critics(traits, algorithm)
 
 
 _driving = Preset(
