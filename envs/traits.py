@@ -13,6 +13,7 @@ from hrl.envs import registry
 from hrl.envs.adapters.wrappers import attribute, layers
 from hrl.envs.spaces import is_hint
 from hrl.envs.teams.protocol import is_team
+from hrl.envs.traffic.names import has_twin
 from hrl.envs.traffic.scenario import TWIN, BaseScenario, OpenRoad
 from hrl.seeding import globals_kept
 
@@ -31,7 +32,7 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
             return _traits_of(registry.adapted(env, None))._replace(twin=False)
         with globals_kept(), closing(registry.build(env, None, env_kwargs or {})) as built:
             found = _traits_of(built)
-        is_free = isinstance(env, str) and not TWIN.keys() & (env_kwargs or {}).keys()
+        is_free = has_twin(env) and not TWIN.keys() & (env_kwargs or {}).keys()
         return found._replace(twin=found.twin and is_free)
 
     return Task(env if isinstance(env, str) else "", env_kwargs or {}, traits)

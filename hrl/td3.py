@@ -71,7 +71,10 @@ class TD3(DeterministicLearner):
     def variant(cls, config: TD3Config, discrete: bool, central: bool) -> type[BaseLearner]:
         if not discrete:
             if config.q_per_action:
-                raise UserError("q_per_action is for discrete actions; leave it out")
+                raise UserError(
+                    "q_per_action is for discrete actions; leave it out, or in a hierarchy give "
+                    "it to the worker alone"
+                )
             return TD3
         return DiscreteTD3 if config.q_per_action and not central else GumbelTD3
 

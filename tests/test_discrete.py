@@ -81,8 +81,33 @@ def test_discrete_sac_bootstraps_from_the_soft_value_of_the_allowed_actions():
     assert loss.item() == pytest.approx((1 - target) ** 2 + (2 - target) ** 2)
 
 
-@pytest.mark.parametrize("name", FLAT)
-def test_one_agent_passes_a_small_reward_for_a_later_one(name):
+def test_td3_with_an_output_per_action_maximises_the_expected_value():
+    kwargs = {"gamma": 0.5, "q_per_action": True, "target_policy_noise": 0}
+    policy = collected(FLAT["TD3"], Corridor, 20, kwargs)
+    (learner,) = policy.learners.values()
+    learner.actor_update_freq = 1
+    values, logits = tensor([[[50.0, 1, 4]], [[60, 2, 3]]]), tensor([9.0, 0, math.log(3)])
+    outputs = dict.fromkeys([learner.critics, learner.target_critics.network], values)
+    outputs |= dict.fromkeys([learner.actor.network, learner.next_actor.network], logits)
+    with torch.no_grad():
+        for network, bias in outputs.items():
+            network.layers[-1].weight.zero_()
+            network.layers[-1].bias.copy_(bias)
+    batch = batch_at(policy, 0, [0])._replace(
+        action=tensor([[0.0, 1, 0]]), reward=tensor([7.0]), discount=tensor([0.5])
+    )
+    metrics = learner.update(batch)
+
+    # The first action is masked. The actor prefers the last by 3 to 1, whose least value is 3.
+    assert metrics["critic_loss"].item() == pytest.approx((1 - 8.5) ** 2 + (2 - 8.5) ** 2)
+    penalty = 1e-3 * (81 + math.log(3) ** 2) / 3
+    assert metrics["actor_loss"].item() == pytest.approx(penalty - (0.25 + 0.75 * 4), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [*((name, {}) for name in FLAT), ("TD3", {"q_per_action": True})]
+)
+def test_one_agent_passes_a_small_reward_for_a_later_one(name, more):
     def score(path):
         policy, env = load_policy(algorithm.save(path)), Corridor()
         (observation, info), reward = env.reset(), 0
@@ -91,7 +116,7 @@ def test_one_agent_passes_a_small_reward_for_a_later_one(name):
         return reward
 
     cool = {"initial_temperature": 0.1} if name == "SAC" else {}
-    algorithm = OffPolicyRLAlgorithm(FLAT[name], Corridor, policy_kwargs=BRISK | cool)
+    algorithm = OffPolicyRLAlgorithm(FLAT[name], Corridor, policy_kwargs=BRISK | cool | more)
     assert score("before") == 0.2
     algorithm.learn(250, seed=0, initial_exploration_steps=200)
     assert score("after") == 1

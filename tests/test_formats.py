@@ -64,6 +64,7 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
 def test_a_light_of_format_3_still_sees_only_its_own_lanes():
     shutil.copytree(ROOT / "tests/fixtures/format-3-signals", "run")
     assert score("run")[0]["return"] == json.loads(Path("run/played.json").read_text())["score"]
+    assert score("run", env_kwargs={"approach": 100})[0]["return"] != score("run")[0]["return"]
 
     # The command as it was typed then goes on, and gives what an unbroken run gives on that view.
     words = ["train", "sumo-rl:ingolstadt1", "--policy", "multi-fcnet", "--total_steps", "60"]

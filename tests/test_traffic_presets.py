@@ -15,6 +15,7 @@ from toys import QUICK, ROOT, rows_of
 
 from hrl import RLAlgorithm, td3
 from hrl.cli.main import main
+from hrl.envs import make
 from hrl.experiments.scores.scoring import score
 
 pytestmark = pytest.mark.usefixtures("trials_in_this_process")
@@ -93,8 +94,21 @@ def test_the_twin_trains_on_more_lengths_and_sumo_evaluates(options, lengths):
     assert {each.simulator for each in evaluated} == {"sumo"}
 
 
+def own_ring():
+    return make("ring_small")
+
+
+@pytest.mark.parametrize(
+    ("name", "twin"), [("hrl/ring_small-v0", True), ("test_traffic_presets:own_ring", False)]
+)
+def test_a_ring_trains_under_its_other_names(name, twin):
+    words = ["--total_steps", "2", "--initial_exploration_steps", "0", "--no_evaluate"]
+    main(["train", name, *words, "--log_dir", "run"])
+    assert json.loads(Path("run/run.json").read_text())["loop"]["twin"] == twin
+
+
 def test_a_road_without_a_twin_refuses_the_flag():
-    with pytest.raises(ValueError, match="only the ring roads have a twin"):
+    with pytest.raises(ValueError, match="only the built-in ring roads have a twin"):
         RLAlgorithm(td3.FeedForwardPolicy, "merge-v0", twin=True)
 
 

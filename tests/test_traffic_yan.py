@@ -33,6 +33,8 @@ def test_the_settling_time_is_played_but_not_scored():
         env.reset(seed=0)
         results = [env.step(2) for _ in range(210)]
     assert [truncated for *_, truncated, _ in results].index(True) == 209
+    assert "co2" not in results[-1][4]
+    assert figures("figureeight0", horizon=20)["co2"] > 0
     assert results[-1][4]["speed"] == pytest.approx(np.mean([r[1] for r in results[200:]]))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from hrl.envs.adapters.wrappers import attribute
 from hrl.envs.teams.spec import TeamSpec
 from hrl.envs.traffic.env import BaseEnv, SingleEnv
 from hrl.envs.traffic.scenario import BaseScenario, OpenRoad
@@ -35,11 +36,11 @@ def fitted(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
             for any number of agents, keeps the slots that its traffic needs.
     """
     env = make()
+    scenario = attribute(env, "scenario")
+    if isinstance(scenario, BaseScenario) and not stored.tasks[0].sees_approaches:
+        scenario.keep_to_own_lanes()
     if not isinstance(env, BaseEnv) or env.scenario.team != stored.keyed:
         return env
-    scenario = env.scenario
-    if hasattr(scenario, "approach") and not stored.tasks[0].sees_approaches:
-        scenario.approach = 0.0
     if isinstance(scenario, OpenRoad) and (resumes or not stored.keyed):
         own = scenario.action_space.shape[0]
         slots = stored.slots if stored.keyed else stored.tasks[0].action_size // own

@@ -43,11 +43,18 @@ def names_no_file(name: str) -> bool:
     return name in NAMES
 
 
-def twin_options(name: object, given: Options) -> Options:
+def has_twin(name: object) -> bool:
+    """Whether `name` is that of a built-in ring, or its Gymnasium id."""
+    task = NAMES.get(IDS.get(name, name)) if isinstance(name, str) else None
+    return task is not None and task.scenario.startswith("rings:")
+
+
+def twin_options(name: Any, given: Options) -> Options:
     """The options that turn the task `name`, with those that are `given`, into its twin."""
-    if not (isinstance(name, str) and name in NAMES and NAMES[name].scenario.startswith("rings:")):
-        raise UserError("only the ring roads have a twin; leave out --twin")
-    if NAMES[name].scenario != "rings:SmallRing" or given.keys() & {"length", "lengths"}:
+    if not has_twin(name):
+        raise UserError("only the built-in ring roads have a twin; use --no_twin")
+    is_small = NAMES[IDS.get(name, name)].scenario == "rings:SmallRing"
+    if not is_small or given.keys() & {"length", "lengths"}:
         return TWIN
     # A policy does badly at speeds that it never met, and the task's evaluation goes to 290 m.
     return TWIN | {"lengths": [205, 305]}

@@ -55,7 +55,8 @@ class Outputs:
     def trip_metrics(self, since: float, is_closed: bool) -> dict[str, float]:
         """Read the trips that had not ended by the time `since`. SUMO must have been closed.
 
-        The vehicles of a closed road make no trips, so it has only their emissions.
+        The vehicles of a closed road make no trips, so it has only their emissions. Those cannot be
+        split by time, so they are left out if scoring began later than the simulation.
         """
         everything = ElementTree.parse(self._folder / f"{PREFIX}tripinfo.xml").findall("tripinfo")
         trips = [trip for trip in everything if not 0 <= float(trip.attrib["arrival"]) < since]
@@ -65,7 +66,7 @@ class Outputs:
             return fmean([sum(float(x.attrib[key]) for key in keys) for x in over] or [0])
 
         co2 = {}
-        if "emissions" in self._devices:
+        if "emissions" in self._devices and not (is_closed and since):
             emitted = mean([x for trip in begun for x in trip.findall("emissions")], "CO2_abs")
             co2["co2"] = emitted / max(mean(begun, "routeLength"), 1)  # mg/m, which is g/km
         if is_closed:

@@ -197,6 +197,9 @@ class BaseScenario:
         """The next episode's road. A scenario that keeps any state resets it here."""
         raise NotImplementedError
 
+    def keep_to_own_lanes(self) -> None:
+        """Let any traffic lights see no approach, unless the user has given its length."""
+
     def outputs_of(self, seed: int) -> Path | None:
         """The folder that keeps SUMO's output files of the episode with this reset seed."""
         if self.outputs is None:

@@ -75,7 +75,7 @@ def make_parser(prog: str | None) -> Parser:
     add_setting(parser, "seed", f"The episodes' seed. (default: the run's, or {RunConfig.seed})")
     add(
         "--controller",
-        f"Also score {RANDOM}; human, follower_stopper or pi on roads; fixed at signals.",
+        f"Also score {RANDOM}, or a road's own, such as human, fixed, actuated or max_pressure.",
         "NAME",
         nargs="+",
         default=(),

@@ -380,7 +380,7 @@ class RLAlgorithm:
             )
             if self._loop.twin:
                 twin = environments.twin_label(self._names["env_name"], self._loop)
-                say(f"It trains on the road's faster twin ({twin}), and is evaluated on SUMO")
+                say(f"It trains on {self._loop.num_envs} copies of the road's twin ({twin})")
             if hints := self._settings.hints:
                 say(f"It reads the environment's hints: {', '.join(hints)}")
 

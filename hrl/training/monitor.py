@@ -111,7 +111,6 @@ class Monitor:
         self._epoch_began = 0  # the step at which the current epoch began
         self._seconds = 0.0  # spent before this call of `running`
         self._evaluation_is_due = False
-        self._compared: list[Comparison | None] = []  # for each evaluation environment
         self._overlap = overlap
         self.has_unsaved_steps = False
         self._globals: dict[str, Any] | None = None  # as a `repeatable` block found them
@@ -307,15 +306,14 @@ class Monitor:
         with globals_kept(), own_state_kept(self.policy.controller), self.repeatable():
             seed_globals(derive_seed(self._run.seed, "evaluation", self.steps))
             rows = self._overlap.map(evaluate_in, numbers, thread_safe=together)
-            if loop.verbose and (self._is_last or not self._compared):
-                self._compared = [self._comparison(number, episodes) for number in numbers]
+            compared = [self._comparison(number, episodes) for number in numbers if loop.verbose]
         if self.directory:
             for number, row in enumerate(rows):
                 self.directory.log_evaluation(number, row, self.steps)
         self._evaluation_is_due = False
         with self.waiting:
             labels = [evaluation.label for evaluation in self.evaluations]
-            self.display.evaluation(labels, rows, self._compared)
+            self.display.evaluation(labels, rows, compared)
             for number, row in enumerate(rows):
                 self._run_callback(f"eval_{number}", row)
 

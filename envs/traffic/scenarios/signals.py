@@ -48,6 +48,7 @@ SHIPPED = {
     **{n: (f"RESCO/{n}", n, n, 57600) for n in ("ingolstadt1", "ingolstadt7", "ingolstadt21")},
 }
 _DEFAULTS = {"waiting-time-memory": 1000}  # sumo-rl's
+_APPROACH = 100.0
 _VEHICLES_PER_LANE = 2.5  # that leads to a light, in the towns that come with sumo-rl
 
 
@@ -67,7 +68,7 @@ class SignalScenario(BaseScenario):
     yellow_time: int = 2
     min_green: int = 5
     max_green: int | None = None
-    approach: float = 100.0
+    approach: float | None = None
     reward_fn: str = "diff-waiting-time"
 
     controllers, headline = ("fixed", "actuated", "max_pressure"), "trip_delay"
@@ -84,6 +85,7 @@ class SignalScenario(BaseScenario):
                 f"max_green is {self.max_green}, and with this delta_time, yellow_time and "
                 f"min_green a light cannot switch before {least} s; use that or more"
             )
+        self._approach = _APPROACH if self.approach is None else self.approach
         self._configuration = configuration = _configuration(str(self.source), self.begin)
         self._programs, self._greens = _lights(configuration)
         self._phases = {name: len(greens) for name, greens in self._greens.items()}
@@ -113,6 +115,9 @@ class SignalScenario(BaseScenario):
         """The environment: a PettingZoo `ParallelEnv` for a team, else a Gymnasium `Env`."""
         return make_env(self)
 
+    def keep_to_own_lanes(self) -> None:
+        self._approach = self.approach or 0.0
+
     def _steps(self, seconds: int) -> int:
         return ceil(round(seconds / self._configuration.dt, 6))
 
@@ -140,7 +145,12 @@ class SignalScenario(BaseScenario):
             leaders="never",
             automated_share=0,
             signals=Signals(
-                self._greens, self._programs, *times, self.approach, self.reward_fn, self.controller
+                self._greens,
+                self._programs,
+                *times,
+                self._approach,
+                self.reward_fn,
+                self.controller,
             ),
         )
 
