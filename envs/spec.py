@@ -43,7 +43,7 @@ class AgentSpec:
     reward_size: int = 1
     num_tasks: int | None = None  # the length of the one-hot task id, if it is known
     goal_in_info: bool = False  # the goal keys were added by `GoalInInfo`
-    sees_approaches: bool = True  # a traffic light also counts vehicles before its short lanes
+    sees_approaches: bool = True  # if it is a traffic light; else its task is just sumo-rl's
     finds_pictures: bool = True  # images are found by shape; else they start the observation
 
     @classmethod

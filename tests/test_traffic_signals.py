@@ -4,6 +4,7 @@ from contextlib import closing
 from itertools import groupby
 from pathlib import Path
 
+import libsumo
 import numpy as np
 import pytest
 from crossing import DRIVING, EAST, SIGNALS, SOUTH, flow, road
@@ -79,6 +80,23 @@ def test_an_agents_green_gives_way_at_max_green():
     assert {seconds for state, seconds in others[:-1] if state == held} == {20}
     with pytest.raises(ValueError, match="cannot switch before 10 s"):
         make(SIGNALS, max_green=9)
+
+
+@pytest.mark.parametrize(
+    ("options", "configured", "seconds"),
+    [
+        ({}, {}, 30),
+        ({"controller": "max_pressure", "unblock_after": 9}, {}, 9),
+        ({}, {"ignore-junction-blocker": 70}, 70),
+        ({"unblock_after": 0}, {}, -1),
+        ({"controller": "fixed"}, {}, -1),
+    ],
+)
+def test_when_vehicles_may_pass_one_that_blocks_the_junction(options, configured, seconds):
+    road(flow("f", 'period="5"'), end=60, **configured)
+    with opened(SIGNALS, **options) as env:
+        env.reset(seed=0)
+        assert float(libsumo.simulation.getOption("ignore-junction-blocker")) == seconds
 
 
 def road_with_a_stub(cars):

@@ -38,7 +38,7 @@ def fitted(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
     env = make()
     scenario = attribute(env, "scenario")
     if isinstance(scenario, BaseScenario) and not stored.tasks[0].sees_approaches:
-        scenario.keep_to_own_lanes()
+        scenario.as_in_sumo_rl()
     if not isinstance(env, BaseEnv) or env.scenario.team != stored.keyed:
         return env
     if isinstance(scenario, OpenRoad) and (resumes or not stored.keyed):

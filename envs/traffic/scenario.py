@@ -94,6 +94,7 @@ OPTIONS = {
     "min_green": _number(Integral, 0, 3600),
     "max_green": _number(Integral, 1, 100_000),
     "approach": _number(Real, 0, 10_000),
+    "unblock_after": _number(Integral, 0, 100_000),
     "reward_fn": _one_of("diff-waiting-time", "average-speed", "queue", "pressure"),
 }
 
@@ -197,8 +198,8 @@ class BaseScenario:
         """The next episode's road. A scenario that keeps any state resets it here."""
         raise NotImplementedError
 
-    def keep_to_own_lanes(self) -> None:
-        """Let any traffic lights see no approach, unless the user has given its length."""
+    def as_in_sumo_rl(self) -> None:
+        """Leave out what hrl adds to sumo-rl's task, unless the user has asked for it."""
 
     def outputs_of(self, seed: int) -> Path | None:
         """The folder that keeps SUMO's output files of the episode with this reset seed."""

@@ -48,7 +48,7 @@ SHIPPED = {
     **{n: (f"RESCO/{n}", n, n, 57600) for n in ("ingolstadt1", "ingolstadt7", "ingolstadt21")},
 }
 _DEFAULTS = {"waiting-time-memory": 1000}  # sumo-rl's
-_APPROACH = 100.0
+_APPROACH, _UNBLOCK_AFTER = 100.0, 30
 _VEHICLES_PER_LANE = 2.5  # that leads to a light, in the towns that come with sumo-rl
 
 
@@ -69,6 +69,7 @@ class SignalScenario(BaseScenario):
     min_green: int = 5
     max_green: int | None = None
     approach: float | None = None
+    unblock_after: int | None = None
     reward_fn: str = "diff-waiting-time"
 
     controllers, headline = ("fixed", "actuated", "max_pressure"), "trip_delay"
@@ -86,6 +87,7 @@ class SignalScenario(BaseScenario):
                 f"min_green a light cannot switch before {least} s; use that or more"
             )
         self._approach = _APPROACH if self.approach is None else self.approach
+        self._unblock_after = _UNBLOCK_AFTER if self.unblock_after is None else self.unblock_after
         self._configuration = configuration = _configuration(str(self.source), self.begin)
         self._programs, self._greens = _lights(configuration)
         self._phases = {name: len(greens) for name, greens in self._greens.items()}
@@ -115,8 +117,14 @@ class SignalScenario(BaseScenario):
         """The environment: a PettingZoo `ParallelEnv` for a team, else a Gymnasium `Env`."""
         return make_env(self)
 
-    def keep_to_own_lanes(self) -> None:
-        self._approach = self.approach or 0.0
+    def as_in_sumo_rl(self) -> None:
+        self._approach, self._unblock_after = self.approach or 0.0, self.unblock_after or 0
+
+    def _sumo_defaults(self) -> dict[str, Any]:
+        """Phases in any order skip those that clear a junction, in which vehicles then lock."""
+        if self.controller in ("fixed", "actuated") or not self._unblock_after:
+            return _DEFAULTS
+        return _DEFAULTS | {"ignore-junction-blocker": self._unblock_after}
 
     def _steps(self, seconds: int) -> int:
         return ceil(round(seconds / self._configuration.dt, 6))
@@ -140,7 +148,7 @@ class SignalScenario(BaseScenario):
         times = self._steps(self.yellow_time), self._steps(self.min_green), longest
         assert self.horizon
         return Road(
-            **self._period.rules(self.horizon, _DEFAULTS),
+            **self._period.rules(self.horizon, self._sumo_defaults()),
             substeps=self._substeps,
             leaders="never",
             automated_share=0,
