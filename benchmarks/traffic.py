@@ -51,6 +51,9 @@ CASES = {
     "ramp": Case(f"{TEAM} yan:ramp --shared --maddpg --alg PPO", *YAN),
     "bottleneck": Case(f"{TEAM} yan:bottleneck --shared --maddpg --alg PPO", *YAN),
     "merge": Case(f"{ALONE} flow:singleagent_merge", *OPEN_ROAD, 8),
+    "merge-fast": Case(
+        f"{ALONE} merge-v0 --preset fast --horizon 600", [], ["speed", "outflow", "collisions"], 8
+    ),
     "highway": Case(f"{ALONE} highway-v1", *OPEN_ROAD, 2),
     **{name: Case(f"{TEAM} sumo-rl:{name} --alg SAC", *SIGNALS) for name in RESCO},
     **{f"{name}-td3": Case(f"{TEAM} sumo-rl:{name}", [], *SIGNALS[1:]) for name in RESCO},

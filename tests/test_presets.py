@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from toys import HIERARCHY, QUICK, Slider, rows_of, same, script_main, tensors
+from toys import HIERARCHY, QUICK, ROOT, Slider, rows_of, same, script_main, tensors
 
 from hrl import RLAlgorithm
 from hrl.cli import get_hyperparameters, parse_options
@@ -61,6 +61,13 @@ def test_which_preset_a_command_takes(command, policy, preset):
     args = taken(command, policy)
     environments = {"fast": 24, "plan": 16, "her": 8, "none": 1}
     assert (args.preset, args.num_envs) == (preset, environments[preset])
+
+
+def test_the_merges_preset_is_the_command_that_was_measured():
+    result = json.loads((ROOT / "benchmarks/results/traffic/merge-fast/seed-301.json").read_text())
+    measured = spec_of(" ".join(shlex.split(result["command"])[2:]), "fcnet", "TD3")
+    short = spec_of("merge-v0 --preset fast --horizon 600 --seed 301", "fcnet", "TD3")
+    assert short.in_force == measured.in_force
 
 
 def test_naming_the_preset_lets_one_switch_differ():

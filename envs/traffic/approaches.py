@@ -60,7 +60,7 @@ class Approaches:
         for name, lane in zip(traffic.ids, traffic.lanes, strict=True):
             if lane in self._upstream:
                 for light, link, distance, _ in self._vehicle.getNextTLS(name)[:1]:
-                    ahead = self._incoming.get((light, link))
+                    ahead = self._incoming.get((light, link), "")
                     if ahead in self._short and distance <= self._length:
                         self.heading_for[name] = ahead
                         self._before[ahead].append(name)

@@ -197,6 +197,21 @@ _SMALL = {
     "tau": 0.02,
     "actor_value": "mean",
 }
+_MERGE = _SMALL | {
+    "total_steps": 60_000,
+    "initial_exploration_steps": 1500,
+    "nb_rollout_steps": 4,
+    "log_interval": 12_000,
+    "action_repeat": 2,
+    "n_step": 10,
+    "gamma": 0.98,
+    "reward_scale": 0.1,
+    "batch_size": 128,
+    "actor_lr": 1e-4,
+    "noise": 0.5,
+    "target_policy_noise": 0.05,
+}
+
 _ARM = _SMALL | {
     "total_steps": 60_000,
     "initial_exploration_steps": 4000,
@@ -303,6 +318,7 @@ PRESETS = [
     _fast._replace(suits=_has_a_long_position, unasked=True, note=plan.TOO_MANY_ENTRIES),
     Preset("fast", "fcnet", {"SAC": _ARM}).on("MT1", unasked=True),
     Preset("fast", "fcnet", {"SAC": _ARMS}).on("MT10", unasked=True),
+    Preset("fast", "fcnet", {"TD3": _MERGE}).on("merge-v0"),
     *traffic.ROWS,
     her.HER,
     her.HER._replace(policy="multi-fcnet", unasked=False),

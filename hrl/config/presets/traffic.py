@@ -55,17 +55,11 @@ _MINUTES = 6.0
 
 _DRIVER = _OFF_POLICY | {"actor_lr": 1e-4, "n_step": 5, "tau": 0.05}
 _DRIVING = {"TD3": _DRIVER, "SAC": _DRIVER | {"use_entropy_reward": False}, "PPO": _PPO}
-# On a loop, wide noise in an acceleration costs so much that ending the episode by a crash pays.
+# Wide noise in an acceleration costs so much that ending the episode by a crash would pay.
 _GENTLE_NOISE = {
     "TD3": {"noise": 0.15, "target_policy_noise": 0.02},
     "SAC": {"fixed_alpha": 0.05, "max_log_std": -1.9, "min_log_std": -2.3},
     "PPO": {"initial_std": 0.2},
-}
-# On an open road, one vehicle's gentle changes drown in the traffic's own randomness.
-_BOLD_NOISE = {
-    "TD3": {"noise": 0.5, "target_policy_noise": 0.05, "n_step": 10},
-    "SAC": {"initial_temperature": 0.05, "n_step": 10},
-    "PPO": {"initial_std": 0.5},
 }
 
 
@@ -75,8 +69,7 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     decisions = max((traits.effect_time or _EFFECT_TIME) / (repeat * traits.step_length), 2)
     gamma = round(1 - 1 / (3 * decisions), 3)
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
-    if not traits.discrete:
-        values |= (_BOLD_NOISE if traits.open_road else _GENTLE_NOISE)[algorithm]
+    values |= {} if traits.discrete else _GENTLE_NOISE[algorithm]
     if traits.twin or traits.batched:
         environments, steps = _RINGS, 300_000 * repeat
         values["nb_final_eval_episodes"] = 1  # a ring's episodes hardly differ
