@@ -41,11 +41,13 @@ RING = ["human", "follower_stopper", "pi"], ["v_eq_frac_settled", "speed", "coll
 YAN = ["human", "hand_rule"], ["speed", "outflow", "collisions"], 3
 OPEN_ROAD = ["human", "follower_stopper"], ["speed", "outflow", "fuel", "collisions"]
 SIGNALS = ["fixed", "actuated", "max_pressure"], ["trip_delay", "travel_time"], 3
-RESCO = ["cologne1", "cologne3", "cologne8", "ingolstadt1", "ingolstadt7", "ingolstadt21"]
+IDQN = {  # the trip delay of its best training episode in RESCO's published curves
+    **{"cologne1": 26.1, "cologne3": 24.0, "cologne8": 22.1},
+    **{"ingolstadt1": 21.5, "ingolstadt7": 31.2, "ingolstadt21": 59.6},
+}
 CASES = {
     "ring": Case(f"{TEAM} multiagent-ring_small --shared --maddpg", *RING),
     "ring0": Case(f"{TEAM} multiagent-ring0 --shared --maddpg", *RING),
-    "ring-sac": Case(f"{TEAM} multiagent-ring_small --shared --maddpg --alg SAC", [], *RING[1:]),
     "ring-ppo": Case(f"{TEAM} multiagent-ring_small --shared --maddpg --alg PPO", [], *RING[1:]),
     "eight": Case(f"{ALONE} yan:figure_eight --alg PPO", *YAN),
     "ramp": Case(f"{TEAM} yan:ramp --shared --maddpg --alg PPO", *YAN),
@@ -55,8 +57,7 @@ CASES = {
         f"{ALONE} merge-v0 --preset fast --horizon 600", [], ["speed", "outflow", "collisions"], 8
     ),
     "highway": Case(f"{ALONE} highway-v1", *OPEN_ROAD, 2),
-    **{name: Case(f"{TEAM} sumo-rl:{name} --alg SAC", *SIGNALS) for name in RESCO},
-    **{f"{name}-td3": Case(f"{TEAM} sumo-rl:{name}", [], *SIGNALS[1:]) for name in RESCO},
+    **{name: Case(f"{TEAM} sumo-rl:{name} --alg SAC", *SIGNALS) for name in IDQN},
 }
 
 
@@ -110,6 +111,23 @@ def table(name: str) -> str:
         rows.append([f"seed {run['seed']}", *cells(run["scores"]), cost])
     titles = (FIGURES[figure][0] for figure in CASES[name].figures)
     return markdown(["Driver", *titles, "Training: CPU (wall)"], rows)
+
+
+def signals_table() -> str:
+    """The trip delays on RESCO's networks, one row for each that has results."""
+
+    def delay(found: dict[str, Any]) -> str:
+        return f"{fmean(found['trip_delay']['0']):.1f}"
+
+    rows = []
+    for name, published in IDQN.items():
+        if results := saved(f"traffic/{name}"):
+            controllers, *runs = results
+            ours = (f"{delay(run['scores'])} ({run['seed']})" for run in runs)
+            minutes = ", ".join(str(run["cpu_minutes"]) for run in runs)
+            delays = map(delay, controllers["scores"].values())
+            rows.append([name, *delays, ", ".join(ours), minutes, published])
+    return markdown(["Trip delay, s", *SIGNALS[0], "SAC (seed)", "CPU minutes", "IDQN"], rows)
 
 
 if __name__ == "__main__":

@@ -53,9 +53,11 @@ def test_the_results_page_lists_every_committed_seed(env):
 def test_the_results_page_lists_every_team_and_road():
     sys.path.insert(0, str(ROOT / "benchmarks"))
     for script, folder in (("teams", "mpe"), ("traffic", "traffic")):
-        table = runpy.run_path(str(ROOT / f"benchmarks/{script}.py"))["table"]
+        names = runpy.run_path(str(ROOT / f"benchmarks/{script}.py"))
         for case in (ROOT / "benchmarks/results" / folder).iterdir():
-            assert table(case.name) in (ROOT / "docs/results.md").read_text()
+            is_signals = case.name in names.get("IDQN", ())
+            table = names["signals_table"]() if is_signals else names["table"](case.name)
+            assert table in (ROOT / "docs/results.md").read_text()
 
 
 @pytest.mark.parametrize(
