@@ -95,7 +95,7 @@ for name, factory in BROKEN.items():
         ),
         ("Pendulum-v1 --policy hrl --preset fast", "achieved_goal and desired_goal"),
         ("PointMaze --preset fast", "use --policy hrl --alg TD3 or --preset her or none"),
-        ("ring0 --policy multi-fcnet --preset fast", "except on multiagent-ring_small-fast"),
+        ("ring0 --preset fast", "except on merge-v0"),
         ("PointMaze --meta_period 5", "use hrl train --policy hrl or multi-hrl"),
         ("PointMaze --shared", "use hrl train --policy multi-fcnet or multi-hrl"),
         ("PointMaze --evaluate True", "a switch takes no value"),

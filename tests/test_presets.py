@@ -65,7 +65,9 @@ def test_which_preset_a_command_takes(command, policy, preset):
 
 def test_the_merges_preset_is_the_command_that_was_measured():
     result = json.loads((ROOT / "benchmarks/results/traffic/merge-fast/seed-301.json").read_text())
-    measured = spec_of(" ".join(shlex.split(result["command"])[2:]), "fcnet", "TD3")
+    measured = spec_of(
+        " ".join([*shlex.split(result["command"])[2:], "--preset none"]), "fcnet", "TD3"
+    )
     short = spec_of("merge-v0 --preset fast --horizon 600 --seed 301", "fcnet", "TD3")
     assert short.in_force == measured.in_force
 

@@ -322,7 +322,7 @@ def test_source_files_are_all_that_the_road_reads():
 
 @pytest.mark.usefixtures("sumo_stays_open")
 def test_the_goals_of_unequal_lights_are_their_queues():
-    with opened("sumo-rl:cologne3", horizon=20) as env:
+    with opened("sumo-rl:cologne3", horizon=20, approach=0) as env:
         observations = play(env)[0][-1]
         for light, seen in observations.items():
             lanes = list(dict.fromkeys(libsumo.trafficlight.getControlledLanes(light)))

@@ -73,6 +73,8 @@ def test_the_stated_step_length_is_the_roads(name):
         ("", True),
         ("--no_twin", False),
         ("--preset none", False),
+        ("--total_steps 384000", True),  # 256 episodes of 1500 steps
+        ("--total_steps 383999", False),
         ("--env_processes 2 --num_envs 2", False),
         ('--env_kwargs {"simulator":"sumo"}', False),
     ],
@@ -103,7 +105,7 @@ def own_ring():
 )
 def test_a_ring_trains_under_its_other_names(name, twin):
     words = ["--total_steps", "2", "--initial_exploration_steps", "0", "--no_evaluate"]
-    main(["train", name, *words, "--log_dir", "run"])
+    main(["train", name, *words, "--preset", "driving", "--log_dir", "run"])
     assert json.loads(Path("run/run.json").read_text())["loop"]["twin"] == twin
 
 

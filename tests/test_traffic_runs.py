@@ -34,11 +34,10 @@ def simulators(parent=None):
 )
 def test_h_baselines_ring_commands(words):
     steps = ["--initial_exploration_steps", "1", "--total_steps", "500", "--log_interval", "500"]
-    steps += ["--no_evaluate"]
     script_main("run_multi_fcnet")(parse_options("", "", [*words, *steps]), "data/multi-fcnet")
     (run,) = Path("data/multi-fcnet", words[0]).iterdir()
     (row,) = rows_of(run / "train.csv")
-    assert row["total/steps"] == "512"  # two steps of the twin's 256 rings
+    assert row["total/steps"] == "500"
     assert np.isfinite(float(row["level_0/critic_loss"]))
 
 

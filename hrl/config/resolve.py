@@ -231,8 +231,19 @@ def _can_use(row: Preset, arm: Request) -> bool:
         return False
     if arm.typed.get("method") and _values_of(row, arm).get("planner"):
         return False  # its hooks may be for the top level's learner
+    if row.many_copies and _ends_no_episode(row, arm):
+        return False
     under_row = objections(_choice_from(row, arm, _displaced(row, arm)))
     return under_row <= objections(Choice("none", {}))
+
+
+def _ends_no_episode(row: Preset, arm: Request) -> bool:
+    """Whether the row's copies of the environment would share too few steps to end an episode."""
+    values = {**_values_of(row, arm), **arm.typed}
+    steps, copies, horizon = (
+        SETTINGS[name].checked(values.get(name)) for name in ("total_steps", "num_envs", "horizon")
+    )
+    return bool(copies > 1 and steps < copies * (horizon or arm.task.traits().horizon))
 
 
 def _named(arm: Request, tasks: Sequence[Task]) -> Preset:

@@ -51,6 +51,7 @@ class Preset(NamedTuple):
     # Further values that follow from the task's properties and the algorithm.
     fitted: Callable[[Traits, str], Values] | None = None
     needs: str = ""  # what `suits` asks of a task, in words
+    many_copies: bool = False  # it may step so many environments that a short run ends no episode
     note: str = ""  # what a run says when it takes this row
 
     def values_for(self, algorithm: str, task: Task, horizon: int | None, twin: bool) -> Values:

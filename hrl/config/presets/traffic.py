@@ -130,6 +130,7 @@ _driving = Preset(
     unasked=True,
     fitted=_for_driving,
     needs="a traffic task whose agents drive",
+    many_copies=True,
 )
 _signals = Preset(
     "signals",
