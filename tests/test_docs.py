@@ -65,7 +65,7 @@ def test_the_results_page_lists_every_team_and_road():
     [
         *("speed.peers_table", "speed.others_table", "cheetah.table", "methods.table"),
         *("family.table", "family.by_task", "family.meta_table", "hopper.table"),
-        *("plan.table", "her.table"),
+        *("plan.table", "her.table", "waypoints.table"),
     ],
 )
 def test_the_results_page_has_each_table(name):
