@@ -47,7 +47,9 @@ def test_the_twin_follows_sumo(name):
         ours, theirs = play(twin, action=0.4), play(sumo, action=0.4)
         assert twin.vehicles().position == pytest.approx(sumo.vehicles().position, abs=0.05)
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-3)
-    assert ours[2] == pytest.approx(without_trips(theirs[2]), rel=4e-3)
+    # The least of all gaps over speeds is more sensitive than the means are.
+    assert ours[2].pop("min_ttc") == pytest.approx(theirs[2].pop("min_ttc"), rel=4e-3)
+    assert ours[2] == pytest.approx(without_trips(theirs[2]), rel=2e-3)
 
 
 @pytest.mark.parametrize("name", ["ring_small", "ring_small-fast"])

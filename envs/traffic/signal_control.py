@@ -42,6 +42,7 @@ class SignalControl:
         self._signals, self._movements, self._steps = {}, {}, 0
         self._approaches = Approaches(libsumo, list(settings.greens), settings.approach)
         self._last_shown: dict[tuple[str, int], int] = {}  # the step, by light and phase
+        shown = _for_sumo_rl(libsumo, settings.programs, self._approaches)
         for name, greens in settings.greens.items():
             self._signals[name] = signal = sumo_rl.TrafficSignal(
                 env=self,
@@ -52,7 +53,7 @@ class SignalControl:
                 max_green=None,  # sumo-rl never reads it
                 begin_time=self.sim_step,
                 reward_fn=settings.reward,
-                sumo=_for_sumo_rl(libsumo, settings.programs, self._approaches),
+                sumo=shown,
             )
             signal.num_green_phases = len(greens)  # which it only guesses for a fixed program
             links = libsumo.trafficlight.getControlledLinks(name)

@@ -22,9 +22,7 @@ class Traits(NamedTuple):
     step_length: float = 0.0  # the seconds of one step
     workload: float = 0.0  # the vehicle updates in one step, roughly
     acceleration: float = 1.0  # of the strongest action, in m/s2
-    effect_time: float = (
-        0.0  # the seconds for which an agent is rewarded after its vehicle has left
-    )
+    effect_time: float = 0.0  # the seconds for which an agent outlasts its vehicle
     open_road: bool = False  # its agents come and go
     discrete: bool = False  # its actions
     batched: bool = False  # it steps many copies as one array
