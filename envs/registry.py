@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from hrl.envs import options
 from hrl.envs.adapters import libraries, ogbench
-from hrl.envs.adapters.conventions import as_gymnasium
+from hrl.envs.adapters.conventions import as_gymnasium, is_vector
 from hrl.envs.mazes.grids import names_a_file
 from hrl.envs.rendering import MODE, allow_for_no_display, offers_arrays
 from hrl.envs.teams.protocol import is_team
@@ -147,9 +147,22 @@ def adapted(env: Any, horizon: int | None) -> Any:
     """`env` as a Gymnasium environment or, if it has several agents, a PettingZoo parallel one."""
     if horizon is not None and isinstance(env, BaseEnv):  # a wrapper would cut off its metrics
         env.scenario.horizon, horizon = horizon, None
+    # PettingZoo takes a while to import, and so do the modules that use it.
+    if libraries.is_vmas(env):
+        from hrl.envs.adapters.vmas import VmasTeam
+
+        return VmasTeam(env, horizon)
+    if is_vector(env):
+        from hrl.envs.adapters.vector import FirstCopy
+
+        return FirstCopy(env, horizon)
+    if libraries.follows_epymarl(env):
+        from hrl.envs.adapters.epymarl import TupleTeam
+
+        env = TupleTeam(env)
     if not is_team(env):
         return as_gymnasium(env, horizon)
-    from hrl.envs.teams.parallel import as_parallel  # PettingZoo takes a while to import
+    from hrl.envs.teams.parallel import as_parallel
 
     return as_parallel(env, horizon)
 
@@ -202,6 +215,8 @@ def _resolve(name: str) -> str | Factory:
         # A package may re-export a module of another package.
         inner = package and vars(imported(package)).get(last)
         return _team_factory(inner if isinstance(inner, ModuleType) else imported(local_name))
+    if factory := libraries.factory_named(module_name, local_name):
+        return factory
     if ogbench.is_named(name):
         ogbench.require()
     if colon and module_name != "flow":

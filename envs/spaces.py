@@ -1,6 +1,7 @@
 """Gymnasium's spaces as plain data: flat boxes, and the arrays that make up an observation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +28,12 @@ class Bounds(NamedTuple):
         """Bounds from arrays of any shape."""
         ends = (np.asarray(end, float).ravel().clip(-UNBOUNDED, UNBOUNDED) for end in (low, high))
         return cls(*(tuple(end.tolist()) for end in ends))
+
+    @classmethod
+    def joined(cls, boxes: Iterable["Bounds"]) -> Self:
+        """The bounds of several boxes, end to end."""
+        lows, highs = list(zip(*boxes, strict=True)) or ((), ())
+        return cls(tuple(chain(*lows)), tuple(chain(*highs)))
 
     def take(self, indices: tuple[int, ...]) -> "Bounds":
         return Bounds(*(tuple(end[i] for i in indices) for end in self))
@@ -60,8 +67,8 @@ class Part(NamedTuple):
     def __str__(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
-    def read(self, observation: Any) -> np.ndarray:
-        """This part of `observation`, flat. Raises if it does not match its space."""
+    def read(self, observation: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """This part of an `observation`, or of a `batch`, flat. Raises unless it fits its space."""
         try:
             for key in self.path:
                 observation = observation[key]
@@ -79,15 +86,15 @@ class Part(NamedTuple):
                 f"{self} is a {type(observation).__name__} that is no array of numbers; "
                 "make it match observation_space"
             ) from None
-        if value.shape != self.shape:
+        if value.shape != batch + self.shape:
             raise UserError(
-                f"{self} has shape {value.shape} but its space has shape {self.shape}; "
+                f"{self} has shape {value.shape[len(batch) :]} but its space has shape {self.shape}; "
                 "make the two agree"
             )
         if self.categories is None:
-            return value.ravel()
-        one_hot = self.categories[0] + np.arange(self.size) == value
-        if not one_hot.any():
+            return value.reshape(*batch, -1)
+        one_hot = self.categories[0] + np.arange(self.size) == value[..., None]
+        if not one_hot.any(-1).all():
             raise UserError(f"{self} is {observation}, outside its Discrete space; make them agree")
         return one_hot
 
@@ -123,20 +130,45 @@ def leaves(space: gymnasium.Space, path: tuple[str | int, ...]) -> Iterator[tupl
             raise UserError(f"{Part(path, ())} has the space {space}; use arrays of a fixed size")
 
 
-def action_range(space: gymnasium.Space) -> Bounds:
-    """The least and the greatest value of each entry of an action."""
-    if not isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        raise UserError(
-            f"the action space is {space}; use a Box, Discrete, MultiDiscrete or MultiBinary"
-        )
+class ActionPart(NamedTuple):
+    """One array of an action that is a `Tuple` or a `Dict`."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def action_leaves(
+    space: gymnasium.Space, path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[ActionPart, Bounds]]:
+    """The arrays of an action space, with the least and the greatest value of each entry."""
+    if isinstance(space, spaces.Tuple | spaces.Dict) and len(space):
+        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
+            yield from action_leaves(space[key], (*path, key))  # type: ignore[index]
+        return
     if isinstance(space, spaces.Discrete):
-        return Bounds.of(space.start, space.start + space.n - 1)
-    bounds = next(leaves(space, ()))[1]
+        bounds = Bounds.of(space.start, space.start + space.n - 1)
+    elif isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+        bounds = next(leaves(space, ()))[1]
+    else:
+        raise UserError(
+            f"the action space is {space}; use a Box, Discrete, MultiDiscrete or MultiBinary, or "
+            "a Tuple or Dict of those"
+        )
     if unbounded := bounds.unbounded():
         raise UserError(
             f"entry {unbounded[0]} of the action space is unbounded; "
             "give action_space a finite low and high"
         )
-    return bounds
+    yield ActionPart(path, space.shape or (), np.dtype(space.dtype).name), bounds
+
+
+def nested(arrays: Mapping[tuple[str | int, ...], Any]) -> Any:
+    """The tuples and dictionaries in which each of the `arrays` lies at its path."""
+    if () in arrays:
+        return arrays[()]
+    inner = {
+        key: nested({path[1:]: array for path, array in arrays.items() if path[0] == key})
+        for key in dict.fromkeys(path[0] for path in arrays)
+    }
+    return tuple(inner.values()) if list(inner) == list(range(len(inner))) else inner

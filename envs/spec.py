@@ -3,14 +3,17 @@
 An observation becomes one flat vector: `observation` first, other keys sorted, then `achieved_goal`
 (the *position*) and `desired_goal` (the *context*). Everything before the context is the *state*.
 Keys that start with `hint_` come next, and are read only if a setting names them.
+Under a shared policy, the agent's one-hot id may follow.
 
-A discrete action is one of a list of *choices*, and the policy gives it as a one-hot vector. The
-flat observation then ends with the *action mask*, which is 1 for each choice that is allowed.
+Each entry of a discrete action is a *head* with a list of *choices*, and the policy gives the heads'
+one-hot vectors end to end. The flat observation then ends with the *action mask*, which is 1 for
+each choice that is allowed.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any, Self
 
@@ -20,10 +23,10 @@ import numpy as np
 from hrl.envs.adapters.conventions import MASK, GoalInInfo
 from hrl.envs.adapters.wrappers import attribute, layers, subgoal_attribute
 from hrl.envs.multi_task import MultiTask
-from hrl.envs.spaces import Bounds, Part, action_range, is_hint, leaves
+from hrl.envs.spaces import ActionPart, Bounds, Part, action_leaves, is_hint, leaves, nested
 from hrl.errors import UserError
 
-MAX_CHOICES = 1024
+MAX_CHOICES = 10_000  # summed over the heads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,9 @@ class AgentSpec:
     goal_in_info: bool = False  # the goal keys were added by `GoalInInfo`
     sees_approaches: bool = True  # if it is a traffic light; else its task is just sumo-rl's
     finds_pictures: bool = True  # images are found by shape; else they start the observation
+    action_parts: tuple[ActionPart, ...] = ()  # of a Tuple or a Dict; `action_shape` is then flat
+    one_head: bool = False  # whose choices are all combinations of the action's entries
+    ids: int = 0  # the length of the agent's one-hot id
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
@@ -69,7 +75,14 @@ class AgentSpec:
         cls, observations: gymnasium.Space, actions: gymnasium.Space, declared: Callable[[str], Any]
     ) -> Self:
         """Describe an agent. `declared` gives an attribute of its environment, or None."""
-        action_bounds, dtype = action_range(actions), np.dtype(actions.dtype)
+        pieces, boxes = zip(*action_leaves(actions), strict=True)
+        if len({np.dtype(piece.dtype).kind == "f" for piece in pieces}) > 1:
+            raise UserError(
+                f"the action space {actions} is partly discrete and partly continuous; make it "
+                "one of the two, or give its parts to the agents of a team"
+            )
+        action_bounds, dtype = Bounds.joined(boxes), np.result_type(*(p.dtype for p in pieces))
+        is_nested = bool(pieces[0].path)
         arrays = [
             (part, bounds)
             for part, bounds in leaves(observations, ())
@@ -82,10 +95,9 @@ class AgentSpec:
         )
         spec = cls(
             parts=tuple(part for part, _ in arrays),
-            observation_bounds=Bounds(
-                *(tuple(x for _, bounds in arrays for x in bounds[end]) for end in (0, 1))
-            ),
-            action_shape=actions.shape or (),
+            observation_bounds=Bounds.joined(bounds for _, bounds in arrays),
+            action_shape=(len(action_bounds.low),) if is_nested else pieces[0].shape,
+            action_parts=pieces if is_nested else (),
             action_dtype=dtype.name,
             action_bounds=action_bounds,
             subgoal_indices=None if indices is None else tuple(map(int, indices)),
@@ -95,8 +107,8 @@ class AgentSpec:
         )
         if spec.choices > MAX_CHOICES:
             raise UserError(
-                f"the action space {actions} has more than {MAX_CHOICES} different actions; "
-                "use a Box of floats, or give its entries to the agents of a team"
+                f"the action space {actions} has more than {MAX_CHOICES:,} choices in all its "
+                "entries; use a Box of floats"
             )
         return spec
 
@@ -105,6 +117,7 @@ class AgentSpec:
         """Rebuild a spec from its `dataclasses.asdict`, as read back from JSON."""
         values = {name: _tuples(value) for name, value in data.items()}
         values["parts"] = tuple(Part(*part) for part in values["parts"])
+        values["action_parts"] = tuple(ActionPart(*p) for p in values.get("action_parts", ()))
         for name in values:
             if name.endswith("_bounds") and values[name] is not None:
                 values[name] = Bounds(*values[name])
@@ -113,22 +126,59 @@ class AgentSpec:
     def read_as(self, stored: "AgentSpec") -> Self:
         """This spec, with the image and the subgoal entries where a `stored` policy has them."""
         names = [name for name in vars(stored) if "subgoal" in name]
-        names += ["finds_pictures", "sees_approaches"]
+        names += ["finds_pictures", "sees_approaches", "one_head"]
         return replace(self, **{name: getattr(stored, name) for name in names})
 
     @property
     def observation_size(self) -> int:
         """The length of the flat observation."""
-        return len(self.observation_bounds.low) + self.choices
+        return len(self.observation_bounds.low) + self.ids + self.choices
+
+    @property
+    def id_entries(self) -> slice:
+        """Where the agent's id lies in the flat observation."""
+        return slice(start := len(self.observation_bounds.low), start + self.ids)
 
     @cached_property
     def _values_per_entry(self) -> tuple[int, ...]:
         return tuple(int(high - low) + 1 for low, high in zip(*self.action_bounds, strict=True))
 
     @cached_property
+    def heads(self) -> tuple[int, ...]:
+        """The number of choices of each head. Continuous actions have none."""
+        if np.dtype(self.action_dtype).kind == "f":
+            return ()
+        return (prod(self._values_per_entry),) if self.one_head else self._values_per_entry
+
+    @cached_property
     def choices(self) -> int:
-        """How many different actions there are; 0 if actions are continuous."""
-        return 0 if np.dtype(self.action_dtype).kind == "f" else prod(self._values_per_entry)
+        """The number of choices of all heads together; 0 if actions are continuous."""
+        return sum(self.heads)
+
+    @cached_property
+    def head_entries(self) -> list[slice]:
+        """Where each head lies in the policy's action, and in the action mask."""
+        return [slice(*ends) for ends in pairwise(accumulate(self.heads, initial=0))]
+
+    @cached_property
+    def meanings(self) -> list[np.ndarray]:
+        """For each head, the [choices, entries] values that it gives its entries of the action."""
+        ranges = [np.arange(low, high + 1) for low, high in zip(*self.action_bounds, strict=True)]
+        groups = [ranges] if self.one_head else [[values] for values in ranges]
+        return [np.array(list(product(*group)), self.action_dtype) for group in groups]
+
+    @cached_property
+    def mask_flags(self) -> np.ndarray:
+        """[choices, k] the flags of the environment's mask that must all allow each choice."""
+        if not self.one_head:
+            return np.arange(self.choices)[:, None]
+        firsts = np.cumsum(self._values_per_entry) - self._values_per_entry
+        return (self.meanings[0] - self.action_bounds.low + firsts).astype(int)
+
+    @property
+    def mask_size(self) -> int:
+        """The length of the environment's mask: a flag for each value of each entry."""
+        return sum(self._values_per_entry)
 
     @property
     def action_size(self) -> int:
@@ -149,7 +199,7 @@ class AgentSpec:
     @property
     def state_size(self) -> int:
         """The number of entries before the context."""
-        return self.observation_size - self.choices - self._hint_size - self.context_size
+        return len(self.observation_bounds.low) - self._hint_size - self.context_size
 
     @property
     def context_indices(self) -> tuple[int, ...]:
@@ -181,52 +231,71 @@ class AgentSpec:
             f"its keys are {', '.join(keys) or 'none'}"
         )
 
-    def flatten(self, observation: Any, info: Any = None, last: bool = False) -> np.ndarray:
+    def flatten(
+        self, observation: Any, info: Any = None, last: Any = False, batch: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """An observation as a new float32 vector. Raises if it is malformed or not finite.
 
         Args:
             info: the `info` that came with it, which may hold the action mask.
             last: whether the episode ends here, in which case the mask may allow no action.
+            batch: the first axes of each array, and of `last`, if they hold many observations.
         """
-        vector = np.concatenate([part.read(observation) for part in self.parts], dtype=np.float32)
+        arrays = [part.read(observation, batch) for part in self.parts]
+        vector = np.concatenate(arrays, -1, dtype=np.float32)
         if np.count_nonzero(np.isfinite(vector)) < vector.size:
-            part = next(p for p in self.parts if not np.isfinite(p.read(observation)).all())
+            part = next(
+                p for p, x in zip(self.parts, arrays, strict=True) if not np.isfinite(x).all()
+            )
             raise UserError(
                 f"{part} holds a NaN or an infinity; make the environment's values finite"
             )
-        if self.choices:
-            return np.concatenate([vector, self._mask(observation, info, last)], dtype=np.float32)
-        return vector
+        if not self.choices:
+            return vector
+        return np.concatenate([vector, self._mask(observation, info, last, batch)], -1, dtype="f4")
 
-    def _mask(self, observation: Any, info: Any, last: bool) -> np.ndarray:
+    def _mask(self, observation: Any, info: Any, last: Any, batch: tuple[int, ...]) -> np.ndarray:
         holders = (item for item in (observation, info) if hasattr(item, "get"))
         given = next((item[MASK] for item in holders if item.get(MASK) is not None), None)
         if given is None:
-            return np.ones(self.choices)
-        counts = self._values_per_entry
-        in_parts = isinstance(given, list | tuple) and len(given) > 0
-        flags = np.concatenate(given, None) if in_parts else np.ravel(given)
-        if len(flags) != sum(counts):
+            return np.ones((*batch, self.choices))
+        flags = _flags(given, batch)
+        if flags.shape[-1] != self.mask_size:
             raise UserError(
-                f"action_mask has {len(flags)} entries; give {sum(counts)}: "
+                f"action_mask has {flags.shape[-1]} entries; give {self.mask_size}: "
                 "one for each value of each entry of the action"
             )
-        per_entry = np.split(flags != 0, np.cumsum(counts[:-1], dtype=int))
-        mask = reduce(np.logical_and.outer, per_entry).ravel()
-        if mask.any():
+        mask = (flags != 0)[..., self.mask_flags].all(-1)
+        is_open = np.logical_or.reduceat(mask, [head.start for head in self.head_entries], -1)
+        if is_open.all():
             return mask
-        if not last:
+        if not (is_open.all(-1) | last).all():
             raise UserError("action_mask allows no action to an agent that must act; allow one")
-        return ~mask
+        return mask | ~is_open.repeat(self.heads, -1)
 
-    def env_actions(self, actions: np.ndarray) -> np.ndarray:
-        """Convert [N, A] flat actions to the shape and type of the action space, and clip them."""
-        low, high = self._action_limits
+    def action_array(self, actions: np.ndarray) -> np.ndarray:
+        """Convert [N, A] flat actions to `action_shape` and `action_dtype`, and clip them."""
         if self.choices:
-            entries = np.unravel_index(actions.argmax(1), self._values_per_entry)
-            actions = np.stack(entries, 1) + low
-        inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
+            pairs = zip(self.meanings, self.head_entries, strict=True)
+            inside = np.concatenate([values[actions[:, at].argmax(1)] for values, at in pairs], 1)
+        else:
+            low, high = self._action_limits
+            inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
         return inside.reshape(len(actions), *self.action_shape)
+
+    def as_nested(self, array: np.ndarray) -> Any:
+        """One row of an `action_array`, or all of it, in the tuples of the action space."""
+        if not self.action_parts:
+            return array
+        ends = np.cumsum([prod(part.shape) for part in self.action_parts[:-1]], dtype=int)
+        pieces = zip(self.action_parts, np.split(array, ends, -1), strict=True)
+        batch = array.shape[:-1]
+        return nested({p.path: x.reshape(batch + p.shape).astype(p.dtype)[()] for p, x in pieces})
+
+    def env_actions(self, actions: np.ndarray) -> Any:
+        """Each of [N, A] flat actions, as the environment takes it."""
+        array = self.action_array(actions)
+        return list(map(self.as_nested, array)) if self.action_parts else array
 
     def any_action(self) -> Any:
         """A fixed, valid action."""
@@ -241,6 +310,15 @@ class AgentSpec:
 def reward_size(env: Any, first_reward: Callable[[], Any]) -> int:
     """The length of the reward. A `reward_dim` is checked by a step: a wrapper may sum it."""
     return np.size(first_reward()) if (attribute(env, "reward_dim") or 1) != 1 else 1
+
+
+def _flags(mask: Any, batch: tuple[int, ...]) -> np.ndarray:
+    """The flags of a mask, which may come as one array for each entry of the action."""
+    if isinstance(mask, Mapping):
+        mask = list(mask.values())
+    if isinstance(mask, list | tuple) and any(not np.isscalar(piece) for piece in mask[:1]):
+        return np.concatenate([_flags(piece, batch) for piece in mask], -1)
+    return np.reshape(mask, (*batch, -1))
 
 
 def _tuples(value: Any) -> Any:

@@ -1,20 +1,23 @@
 """The properties of an environment by which a preset is chosen."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
 from hrl.config.presets.rows import Task, Traits
 from hrl.envs import registry
 from hrl.envs.adapters.wrappers import attribute, layers
-from hrl.envs.spaces import is_hint
+from hrl.envs.array_batch import fixed_copies, is_batched
+from hrl.envs.spaces import action_leaves, is_hint, leaves
 from hrl.envs.teams.protocol import is_team
 from hrl.envs.traffic.names import has_twin
 from hrl.envs.traffic.scenario import TWIN, BaseScenario, OpenRoad
+from hrl.errors import UserError
 from hrl.seeding import globals_kept
 
 
@@ -39,9 +42,14 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
 
 
 def _traits_of(env: Any) -> Traits:
+    general = Traits(batched=is_batched(env), copies=fixed_copies(env))
+    space, actions = env.observation_space, env.action_space
+    if is_team(env):
+        agents = getattr(env, "possible_agents", ())
+        general = general._replace(agents=getattr(env, "max_num_agents", len(agents)) or 1)
     if isinstance(scenario := attribute(env, "scenario"), BaseScenario):
         signals = "fixed" in scenario.controllers  # which keeps the lights' own program
-        return Traits(
+        return general._replace(
             signals=signals,
             driving=not signals,
             horizon=scenario.horizon,
@@ -51,18 +59,19 @@ def _traits_of(env: Any) -> Traits:
             effect_time=scenario.lingering,
             open_road=isinstance(scenario, OpenRoad),
             discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
-            batched="batched" in vars(env),
             twin=scenario.has_twin,
         )
-    space, actions = env.observation_space, env.action_space
-    if is_team(env):
-        agents = getattr(env, "possible_agents", ())
+    if general.agents:
         space, actions = (next(map(of_agent, agents), None) for of_agent in (space, actions))
+        with suppress(UserError):  # which training raises, with the agent's name
+            size = sum(part.size for part, _ in leaves(space, ()))
+            discrete = np.dtype(next(action_leaves(actions))[0].dtype).kind != "f"
+            general = general._replace(state_size=size, discrete=discrete)
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()):
-        return Traits()
+        return general
     limits = [x._max_episode_steps for x in layers(env) if isinstance(x, TimeLimit)]
     state = space.keys() - {"achieved_goal", "desired_goal"}
-    return Traits(
+    return general._replace(
         goal=True,
         position_size=spaces.flatdim(space["achieved_goal"]),
         has_compute_reward=callable(attribute(env, "compute_reward")),

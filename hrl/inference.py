@@ -214,6 +214,8 @@ def _check_sizes(team_spec: TeamSpec, settings: PolicySettings, stored: int) -> 
             raise ValueError(f"it describes a reward of {task.reward_size} entries")
         if task.choices > MAX_CHOICES:
             raise ValueError(f"it describes more than {MAX_CHOICES} actions")
+        if task.ids or len(team_spec.ids) > MAX_SLOTS:
+            raise ValueError("it describes ids that are not its team's")
     described, (*upper, worker) = 0, settings.levels
     for task in team_spec.policies:
         described += sum(_weights(task, level, by_critics=False) for level in upper)

@@ -18,7 +18,7 @@ from hrl.errors import UserError
 from hrl.learners import losses
 from hrl.learners.base import BaseLearner, Metrics
 from hrl.learners.off_policy import OfAction, OffPolicyLearner
-from hrl.networks.actors import Actor, CategoricalActor, DiscreteActor, GaussianActor, entropy
+from hrl.networks.actors import Actor, CategoricalActor, DiscreteActor, GaussianActor
 from hrl.networks.critics import Critics, DiscreteCritics
 
 
@@ -126,7 +126,9 @@ class SAC(OffPolicyLearner):
     def default_target_entropy(self, actor_input: Tensor) -> Tensor | float:
         """The target entropy, unless `target_entropy` is given."""
         if isinstance(self.actor, DiscreteActor):
-            return discrete_target_entropy(self.actor.mask(actor_input).sum(-1)).mean()
+            mask = self.actor.mask(actor_input)
+            allowed = self.actor.per_head(lambda head: head.sum(-1, keepdim=True), mask)
+            return discrete_target_entropy(allowed).sum(-1).mean()
         return -self.actor.action_size
 
     def parts(self) -> dict[str, Any]:
@@ -139,14 +141,16 @@ class BoltzmannActor(DiscreteActor):
     network: DiscreteCritics
 
     def __init__(self, input_size: int, action_size: int, config: SACConfig) -> None:
-        super().__init__(DiscreteCritics(input_size, action_size, config), action_size)
+        super().__init__(DiscreteCritics(input_size, action_size, config), action_size, config)
         self.temperature = Temperature(config, action_size)
         self.rule = config.actor_value or "min"
 
     def outputs(self, inputs: Tensor) -> Tensor:
         value = self.network.q_for_actor(inputs, self.rule)
         # Subtract the best allowed value, so that no logit falls to the mask's at a small alpha.
-        best = self.masked(value, inputs).amax(-1, keepdim=True)
+        best = self.per_head(
+            lambda head: head.amax(-1, keepdim=True).expand_as(head), self.masked(value, inputs)
+        )
         return (value - best) / self.temperature(inputs).unsqueeze(-1)
 
 
@@ -175,10 +179,10 @@ class DiscreteSAC(SAC):
     def _sample_next(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
         """The probability of each action, and the expected log probability."""
         logits = self.actor.logits(actor_input)
-        return logits.softmax(-1), -entropy(logits)
+        return self.actor.probabilities(logits), -self.actor.entropy(logits)
 
     def policy_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
-        probability = self.actor.logits(actor_input).softmax(-1)
+        probability = self.actor.probabilities(self.actor.logits(actor_input))
         return (probability * self.critics.q_for_actor(actor_input, self.actor.rule)).sum(-1)
 
     def deterministic_value(self, actor_input: Tensor, critic_input: Tensor) -> Tensor:
@@ -191,8 +195,10 @@ class DiscreteSAC(SAC):
         """The policy follows from the critics, so this trains only the temperature."""
         with torch.no_grad():
             logits = self.actor.logits(actor_input)
-        alpha_loss, metrics = self._temperature_loss(actor_input, -entropy(logits), weight)
-        return alpha_loss, logits.softmax(-1), metrics
+        alpha_loss, metrics = self._temperature_loss(
+            actor_input, -self.actor.entropy(logits), weight
+        )
+        return alpha_loss, self.actor.probabilities(logits), metrics
 
     def parts(self) -> dict[str, Any]:
         held_by_actor = ("critics", "temperature")

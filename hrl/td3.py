@@ -15,15 +15,9 @@ from hrl.errors import UserError
 from hrl.learners import losses
 from hrl.learners.base import BaseLearner, Metrics
 from hrl.learners.off_policy import OfAction, OffPolicyLearner
-from hrl.networks.actors import (
-    Actor,
-    CategoricalActor,
-    DeterministicActor,
-    one_hot_argmax,
-    straight_through,
-)
+from hrl.networks.actors import Actor, CategoricalActor, DeterministicActor
 from hrl.networks.critics import Critics, DiscreteCritics
-from hrl.networks.draws import gumbel_like, normal_like
+from hrl.networks.draws import normal_like
 from hrl.networks.optim import TargetNetwork
 
 LOGIT_PENALTY = 1e-3  # keeps the softmax from saturating, where it passes no gradient
@@ -112,7 +106,7 @@ class GumbelTD3(TD3):
         logits = self.target_actor.network.outputs(actor_input)
         std, clip = self.config.target_policy_noise, self.config.target_noise_clip
         noisy = logits + clipped_noise(normal_like(logits, self.generator), std, clip)
-        return one_hot_argmax(self.actor.masked(noisy, actor_input)), None
+        return self.actor.greedy(self.actor.masked(noisy, actor_input)), None
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
@@ -124,7 +118,7 @@ class GumbelTD3(TD3):
 
     def _differentiable(self, logits: Tensor) -> Tensor:
         """The [B, A] action at which the actor's loss asks the critics."""
-        return straight_through(logits + gumbel_like(logits, self.generator))
+        return self.actor.relaxed(logits, self.generator)
 
 
 class DiscreteTD3(GumbelTD3):
@@ -134,7 +128,7 @@ class DiscreteTD3(GumbelTD3):
         return DiscreteCritics(input_size, self.actor.action_size, self.config)
 
     def _differentiable(self, logits: Tensor) -> Tensor:
-        return logits.softmax(-1)
+        return self.actor.probabilities(logits)
 
     def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
         rule = self.config.actor_value or self.default_actor_value

@@ -70,16 +70,13 @@ def others_at(policy: LearningAgent[Any], level: int, rows: Tensor) -> OtherAgen
     )
 
 
-def others_after(
-    policy: LearningAgent[Any], level: int, rows: Tensor, goes_on: Tensor
-) -> OtherAgents:
-    """The agents one step after `rows`. Those that are not due carry their goal forward.
+def slots_after(replay: Replay, rows: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One step after `rows`: the [M, O] observations, and [M] who is present and who is new.
 
     Args:
-        goes_on: [M] the sampled agent stayed, so the next rows belong to the same episode and show
-            who joined and who left. Otherwise all remain that did not terminate.
+        goes_on: [M] the next rows belong to the same episode, and show who joined and who left.
+            Otherwise all remain that did not terminate.
     """
-    replay, controller = policy.replay, policy.controller
     following, acted = replay.later(rows, 1), replay.get("present", rows)
     observation = torch.where(
         goes_on.unsqueeze(-1), replay.get("observation", following), replay.successor(rows)
@@ -87,8 +84,20 @@ def others_after(
     present = torch.where(
         goes_on, replay.get("present", following), acted & ~replay.get("terminated", rows)
     )
-    new = goes_on & present & (replay.get("ended", rows) | ~acted)
-    own_rows = torch.where(new, following, rows)  # a newcomer inherits no goal
+    return observation, present, goes_on & present & (replay.get("ended", rows) | ~acted)
+
+
+def others_after(
+    policy: LearningAgent[Any], level: int, rows: Tensor, goes_on: Tensor
+) -> OtherAgents:
+    """The agents one step after `rows`. Those that are not due carry their goal forward.
+
+    Args:
+        goes_on: [M] the sampled agent stayed.
+    """
+    replay, controller = policy.replay, policy.controller
+    observation, present, new = slots_after(replay, rows, goes_on)
+    own_rows = torch.where(new, replay.later(rows, 1), rows)  # a newcomer inherits no goal
 
     worker = len(controller.levels) - 1
     subgoals = [replay.get(f"target_{upper}", own_rows) for upper in range(min(level + 1, worker))]
@@ -122,6 +131,7 @@ class GlobalStates:
 
     def __init__(self, state: AgentSpec, settings: PolicySettings, loop: LoopConfig) -> None:
         device, experience = torch.device(loop.device), settings.experience
+        self.size = state.observation_size
         self.scaler = ObservationScaler(state, experience.normalize_observations, False).to(device)
         self.replay = Replay(
             experience.buffer_size,
@@ -135,6 +145,11 @@ class GlobalStates:
     def store(self, step: Step) -> None:
         self.replay.add(step, {}, [np.zeros_like(step.present)])
         self.scaler.record_present(step.observation, step.present)
+
+    def around(self, first: Tensor, last: Tensor) -> tuple[Tensor, ...]:
+        """The scaled states before the steps at rows `first`, and after those at `last`."""
+        states = self.replay.get("observation", first), self.replay.successor(last)
+        return tuple(self.scaler(state, slice(None)) for state in states)
 
 
 def central_input_sizes(
@@ -189,9 +204,7 @@ class CentralAgent(LearningAgent[L]):
         """The scaled global states before the steps at rows `first`, and after those at `last`."""
         if self.global_states is None:
             return None, None
-        replay, scaler = self.global_states.replay, self.global_states.scaler
-        before = scaler(replay.get("observation", first // self.slots), slice(None))
-        after = scaler(replay.successor(last // self.slots), slice(None))
+        before, after = self.global_states.around(first // self.slots, last // self.slots)
         if self.slots == 1:
             return before, after
         # The state does not say whose value it is.

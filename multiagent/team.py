@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -44,6 +44,7 @@ class Team(Agent):
     """Trains its members side by side: one that all agents share, or one for each agent."""
 
     multiagent = True
+    member_class: ClassVar[type[OffPolicyAgent]] = OffPolicyAgent  # off policy, with local critics
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Team(Agent):
         extra_inputs = [central_input_sizes(team_spec, controllers, own) for own in controllers]
         check_team_size(team_spec, settings, controllers, extra_inputs, self.device)
         self.global_states = GlobalStates(state, settings, loop) if state else None
-        local = OnPolicyAgent if settings.on_policy else OffPolicyAgent
+        local = OnPolicyAgent if settings.on_policy else self.member_class
         joint = CentralOnPolicyAgent if settings.on_policy else CentralOffPolicyAgent
         kind, slots = joint if central else local, team_spec.slots // len(controllers)
         self.members: list[LearningAgent[Any]] = [
@@ -146,8 +147,8 @@ class Team(Agent):
         for member in self.members:
             member.traces.clear()
         slots = checkpoint.description.get("roster", {}).get("slots", 1)
-        team = settings_of(checkpoint).team
-        central = has_central_critics(self.team_spec, self.settings) or (team and team.maddpg)
+        teams = self.settings.team, settings_of(checkpoint).team
+        central = any(team and team.is_central for team in teams)
         if not (central and self.team_spec.shared and slots != self.team_spec.slots):
             super().restore(checkpoint)
             return

@@ -35,14 +35,14 @@ _SUMO = {"traci", "libsumo", "sumolib"}
 _MAX_REGRESSION_SIZE = 128  # entries of an observation; a larger one is taken for an image
 
 
+def is_vector(env: Any) -> bool:
+    """Whether `env` steps several copies at once, as Gymnasium's and SB3's vector environments do."""
+    kind = hasattr(env, "single_action_space") or hasattr(env, "step_wait")
+    return kind and hasattr(env, "num_envs")
+
+
 def as_gymnasium(env: Any, horizon: int | None) -> gymnasium.Env:
     """Wrap `env` in Gymnasium's interface, with a time limit if there is a `horizon`."""
-    is_vector = hasattr(env, "single_action_space") or hasattr(env, "step_wait")
-    if is_vector and hasattr(env, "num_envs"):
-        raise UserError(
-            f"this is a vector environment, a {type(env).__name__}; give a function that makes "
-            "a single one, and set num_envs"
-        )
     for name in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, name):
             raise UserError(

@@ -5,6 +5,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, suppress
+from copy import deepcopy
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from io import StringIO
@@ -12,6 +14,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import find_highest_version
+
+from hrl.envs.adapters.wrappers import attribute, probing
+from hrl.errors import UserError, did_you_mean
 
 # Packages that register Gymnasium ids when they are imported, and how those ids begin.
 _REGISTERING = {
@@ -21,6 +29,8 @@ _REGISTERING = {
     "panda_gym": "Panda",
     "minigrid": "MiniGrid-|BabyAI-",
     "ale_py": "ALE/",
+    "lbforaging": "Foraging-",
+    "rware": "rware-",
 }
 
 
@@ -35,9 +45,69 @@ def name_that_works(name: str) -> str | None:
                 import_module(package)
             if name in gymnasium.registry:
                 return f"use {package}:{name}"
+            if (version := find_highest_version(None, name)) is not None:
+                return f"use {package}:{name}-v{version}"
     if re.fullmatch(r"\w+(\.\w+)*\.\w+_v\d+", name):
         return f"use pettingzoo:{name}"
     return None
+
+
+def factory_named(prefix: str, name: str) -> Callable[..., Any] | None:
+    """The factory of `vmas:SCENARIO` or `mamujoco:ROBOT-PARTS`. Other names have none."""
+    if prefix == "vmas" and name != "make_env":
+        _require("vmas")
+        from hrl.envs.adapters.vmas import VmasTeam
+
+        return VmasTeam.factory(name)
+    if prefix == "mamujoco":
+        _require("gymnasium_robotics")
+        return partial(_mamujoco, *name.partition("-")[::2])
+    return None
+
+
+def _require(package: str) -> None:
+    if find_spec(package) is None:
+        raise UserError(f"this task needs {package}; run pip install {package.replace('_', '-')}")
+    with redirect_stderr(StringIO()):  # both print notices
+        import_module(package)
+
+
+def _mamujoco(robot: str, parts: str, **options: Any) -> Any:
+    module = import_module("gymnasium_robotics.envs.multiagent_mujoco.mujoco_multi")
+    robots = [*module._MUJOCO_GYM_ENVIROMENTS, "ManySegmentSwimmer", "ManySegmentAnt"]
+    if robot not in (robots := [*robots, "CoupledHalfCheetah"]) or not parts:
+        near = did_you_mean(robot, robots) * (robot not in robots)
+        raise UserError(
+            f"MaMuJoCo needs a robot{near} and its parts; write mamujoco:HalfCheetah-2x3"
+        )
+    try:
+        return module.parallel_env(robot, parts, **options)
+    except Exception as error:
+        if "UNKNOWN partitioning" not in str(error):  # it raises a bare Exception
+            raise
+        raise UserError(f"MaMuJoCo cannot divide {robot} as {parts}; see its manual") from None
+
+
+def is_vmas(env: Any) -> bool:
+    """Whether `env` is VMAS's simulator, or one of VMAS's wrappers around that."""
+    vmas = sys.modules.get("vmas.simulator.environment")
+    return vmas is not None and isinstance(getattr(env, "unwrapped", env), vmas.Environment)
+
+
+def follows_epymarl(env: Any) -> bool:
+    """Whether a Gymnasium environment is a team's, whose spaces are tuples by agent."""
+    both = [getattr(env, f"{name}_space", None) for name in ("observation", "action")]
+    sizes = {len(space) if isinstance(space, spaces.Tuple) else 0 for space in both}
+    if len(sizes) > 1 or not (agents := sizes.pop()) or not isinstance(env, gymnasium.Env):
+        return False
+    if (declared := attribute(env, "n_agents")) is not None:
+        return bool(declared == agents)
+    if attribute(env, "reward_dim"):
+        return False
+    with probing(), suppress(Exception):  # then it is one agent's, and fails in a checked call
+        env.reset(seed=0)
+        return np.shape(env.step(deepcopy(env.action_space).sample())[1]) == (agents,)
+    return False
 
 
 def call_factory(factory: Callable[[], Any]) -> Any:

@@ -34,8 +34,8 @@ class OldGymEnv(gymnasium.Env):
 
     def __init__(self, env: Any, horizon: int | None) -> None:
         self.env = env
-        self.observation_space = _convert(env.observation_space)
-        self.action_space = _convert(env.action_space)
+        self.observation_space = converted(env.observation_space)
+        self.action_space = converted(env.action_space)
         self.takes_seed = _takes(env, "seed")
         self._horizon, self._steps = horizon, 0
         metadata = getattr(env, "metadata", None) or {}
@@ -78,7 +78,8 @@ class OldGymEnv(gymnasium.Env):
             self.env.close()
 
 
-def _convert(space: Any) -> gymnasium.Space:
+def converted(space: Any) -> gymnasium.Space:
+    """A space of the old `gym` as Gymnasium's."""
     if isinstance(space, gymnasium.Space):
         return space
     match type(space).__name__:
@@ -91,7 +92,7 @@ def _convert(space: Any) -> gymnasium.Space:
         case "MultiBinary":
             return spaces.MultiBinary(space.n)
         case "Dict":
-            return spaces.Dict({key: _convert(part) for key, part in space.spaces.items()})
+            return spaces.Dict({key: converted(part) for key, part in space.spaces.items()})
         case "Tuple":
-            return spaces.Tuple(_convert(part) for part in space.spaces)
+            return spaces.Tuple(converted(part) for part in space.spaces)
     raise UserError(f"{space!r} is not a space that hrl knows; use gymnasium.spaces.Box or Dict")

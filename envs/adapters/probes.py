@@ -24,7 +24,8 @@ def random_actions(envs: Environments, generator: np.random.Generator) -> np.nda
         task = policies[stream % envs.team_spec.slots % len(policies)]
         if task.choices:
             allowed = envs.observation[stream, : task.observation_size][-task.choices :]
-            action[np.argmax(allowed * (1 + generator.random(task.choices)))] = 1
+            scores = allowed * (1 + generator.random(task.choices))
+            action[[head.start + scores[head].argmax() for head in task.head_entries]] = 1
         else:
             action[: task.action_size] = generator.uniform(*task.action_bounds)
     return actions

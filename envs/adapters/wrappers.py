@@ -149,13 +149,18 @@ def with_inner_action_bounds(env: gymnasium.Env) -> gymnasium.Env:
 def refuse_running_statistics(env: gymnasium.Env) -> None:
     """Raise if a wrapper normalises by running statistics, which no checkpoint would hold."""
     for layer in layers(env):
-        for state, flag in (("obs_rms", "observations"), ("return_rms", "rewards")):
-            if hasattr(layer, state) and getattr(layer, "update_running_mean", True):
-                raise _has_statistics(layer, flag)
+        refuse_statistics_in(layer)
     wrappers = observation_wrappers(env, None)
     unknown = [layer for layer in wrappers if not layer.__module__.startswith("gymnasium.")]
     if unknown and may_be_reset(env):
         _probe_for_statistics(env, unknown)
+
+
+def refuse_statistics_in(layer: Any) -> None:
+    """Raise if `layer` is one of the well-known wrappers that keep running statistics."""
+    for state, flag in (("obs_rms", "observations"), ("return_rms", "rewards")):
+        if hasattr(layer, state) and getattr(layer, "update_running_mean", True):
+            raise _has_statistics(layer, flag)
 
 
 def _probe_for_statistics(env: gymnasium.Env, wrappers: list[Any]) -> None:

@@ -4,9 +4,11 @@ For a shared policy, each array of the observation is padded with zeros. Continu
 [-1, 1] in as many entries as the widest agent has, and the choices that an agent lacks are masked.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -23,30 +25,51 @@ MAX_SLOTS = 10_000
 
 
 class AgentAdapter:
-    """Translates between an agent's `own` spaces and a row in the layout of its policy."""
+    """Translates between an agent's `own` spaces and a row in the layout of its policy.
 
-    def __init__(self, own: AgentSpec, policy: AgentSpec) -> None:
-        self.own = own
+    Args:
+        number: which id it has, if the policy sees one.
+
+    Attributes:
+        entries, actions: where its observation and its action lie in the policy's.
+        blank: the policy's observation without those entries.
+        box: the bounds of its action, if the policy's is in [-1, 1].
+    """
+
+    def __init__(self, own: AgentSpec, policy: AgentSpec, number: int = 0) -> None:
+        self.own, self.blank = own, np.zeros(policy.observation_size, np.float32)
         self.entries: slice | np.ndarray = slice(own.observation_size)
+        self.actions: slice | np.ndarray = slice(own.action_size)
         self.box = None
-        if own != policy:
-            mask = policy.observation_size - policy.choices + np.arange(own.choices)
-            places = _places(own, policy.parts, policy.subgoal_indices)
-            self.entries = np.concatenate([places, mask])
-            self.box = None if own.choices else np.array(own.action_bounds)
+        if own == policy:
+            return
+        mask, starts = policy.id_entries.stop, [head.start for head in policy.head_entries]
+        held = [start + i for start, n in zip(starts, own.heads, strict=False) for i in range(n)]
+        places = _places(own, policy.parts, policy.subgoal_indices)
+        self.entries = np.concatenate([places, mask + np.array(held, int)])
+        self.blank[[mask + start for start in starts[len(own.heads) :]]] = 1  # heads that it lacks
+        self.blank[policy.id_entries][number : number + 1] = 1
+        if own.choices:
+            self.actions = np.array(held)
+        elif own != replace(policy, ids=0):
+            self.box = np.array(own.action_bounds)
 
-    def observe(self, row: np.ndarray, observation: Any, info: Any, last: bool = False) -> None:
-        """Write an observation into `row`, padded with zeros."""
-        row[:] = 0
-        row[self.entries] = self.own.flatten(observation, info, last)
+    def observe(self, row: np.ndarray, observation: Any, info: Any, last: Any = False) -> None:
+        """Write an observation into `row`, or a batch of them into its rows."""
+        row[..., : len(self.blank)] = self.blank
+        row[..., self.entries] = self.own.flatten(observation, info, last, row.shape[:-1])
+
+    def own_actions(self, rows: np.ndarray) -> np.ndarray:
+        """[N, A] its flat actions, from its policy's."""
+        actions = rows[:, self.actions]
+        if self.box is None:
+            return actions
+        low, high = self.box
+        return low + (actions + 1) / 2 * (high - low)
 
     def action(self, row: np.ndarray) -> Any:
         """The action in `row`, as the environment takes it."""
-        action = row[: self.own.action_size]
-        if self.box is not None:
-            low, high = self.box
-            action = low + (action + 1) / 2 * (high - low)
-        return self.own.env_actions(action[None])[0]
+        return self.own.env_actions(self.own_actions(row[None]))[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +83,9 @@ class TeamSpec:
     state: AgentSpec | None = None  # its observation is `env.state()`, if the critics read that
     keyed: bool = True  # the environment gives and takes dictionaries by agent
     aligns_goals: bool = False  # for a shared hierarchy whose agents declare different subgoals
+    ids: tuple[
+        str, ...
+    ] = ()  # the agents that a shared policy tells apart, in the order of their ids
 
     @classmethod
     def of_one(cls, spec: AgentSpec) -> Self:
@@ -81,18 +107,21 @@ class TeamSpec:
                 f"the team would have {slots or 'an unknown number of'} slots; use --shared, and "
                 f"set --n_agents to the most agents that are present at once, up to {MAX_SLOTS}"
             )
-        reads_state = config.maddpg and config.global_state
+        reads_state = config.is_central and config.global_state
         present = first_step(env, seed=0).live if reads_state or not known else []
         own = [_spec_of(env, agent) for agent in known or present[:1]]
         size = reward_size(env, partial(_first_reward, env))
         own = [replace(spec, reward_size=size) for spec in own]
         specs = tuple(dict.fromkeys(own))
+        # An agent that takes any free slot, as a vehicle does, is one of a crowd.
+        has_ids = config.shared and config.agent_ids and 1 < len(known) <= slots
         return cls(
             tasks=specs,
             agents={str(agent): specs.index(own[i]) for i, agent in enumerate(known)},
             slots=slots if config.shared else len(known),
             shared=config.shared,
             state=_state_of(env) if reads_state else None,
+            ids=tuple(map(str, known)) if has_ids else (),
         )
 
     @classmethod
@@ -102,6 +131,7 @@ class TeamSpec:
             "tasks": tuple(AgentSpec.from_json(spec) for spec in data["tasks"]),
             "agents": dict(sorted(data["agents"].items())),
             "state": data["state"] and AgentSpec.from_json(data["state"]),
+            "ids": tuple(data.get("ids", ())),
         }
         return cls(**{**data, **rebuilt})
 
@@ -109,7 +139,7 @@ class TeamSpec:
     def policies(self) -> tuple[AgentSpec, ...]:
         """The spec of each policy: the shared one, or one for each slot."""
         if self.shared:
-            return (common_spec(self.tasks, self.aligns_goals),)
+            return (replace(common_spec(self.tasks, self.aligns_goals), ids=len(self.ids)),)
         return tuple(self.tasks[index] for index in self.agents.values())
 
     @cached_property
@@ -123,21 +153,49 @@ class TeamSpec:
         """The length of a slot's row. A policy that needs fewer entries reads the first ones."""
         return max(spec.observation_size for spec in self.policies)
 
+    @property
+    def one_head(self) -> bool:
+        """Whether the choices of an agent are all combinations of its action's entries."""
+        return any(task.one_head for task in self.tasks)
+
+    def with_one_head(self) -> Self:
+        """This team, with one head for each discrete action of several entries."""
+        tasks = (replace(t, one_head=True) if len(t.heads) > 1 else t for t in self.tasks)
+        return replace(self, tasks=tuple(tasks))
+
     @cached_property
-    def _adapters(self) -> list[AgentAdapter]:
-        return [
-            AgentAdapter(spec, self.policies[0] if self.shared else spec) for spec in self.tasks
-        ]
+    def _adapters(self) -> dict[tuple[int, int], AgentAdapter]:
+        return {}
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.ids)}
 
     def adapter(self, agent: Any) -> AgentAdapter:
         """The adapter of an agent. A policy that equal agents share also takes unknown ones."""
-        if self.shared and len(self.tasks) == 1:
-            return self._adapters[0]
-        if str(agent) not in self.agents:
+        kind = 0 if self.shared and len(self.tasks) == 1 else self.agents.get(str(agent))
+        if kind is None:
             raise UserError(
                 f"there is no policy for the agent {agent!r}; the team is {', '.join(self.agents)}"
             )
-        return self._adapters[self.agents[str(agent)]]
+        key = kind, self._number(str(agent)) if self.ids else 0
+        if key not in self._adapters:
+            own = self.tasks[kind]
+            self._adapters[key] = AgentAdapter(
+                own, self.policies[0] if self.shared else own, key[1]
+            )
+        return self._adapters[key]
+
+    def _number(self, name: str) -> int:
+        """An agent's id. Agents that the policy never saw take the known ids in turn."""
+        if name not in self._numbers:
+            self._numbers[name] = len(self._numbers) % len(self.ids)
+            warnings.warn(
+                f"the policy has ids for {len(self.ids)} agents, so others act as one of those; "
+                "for teams of any size, train with --no_agent_ids",
+                stacklevel=1,
+            )
+        return self._numbers[name]
 
 
 def common_spec(specs: Sequence[AgentSpec], aligns_goals: bool = False) -> AgentSpec:
@@ -164,13 +222,14 @@ def common_spec(specs: Sequence[AgentSpec], aligns_goals: bool = False) -> Agent
     for own, spec in zip(ends, specs, strict=True):
         own[:, _places(spec, parts, block)] = spec.observation_bounds
     width = max(spec.action_size for spec in specs)
+    heads = np.max(list(zip_longest(*(spec.heads for spec in specs), fillvalue=0)) or [[0]], 1)
     unit = np.ones(width)
     common = AgentSpec(
         parts=parts,
         observation_bounds=Bounds.of(ends[:, 0].min(0), ends[:, 1].max(0)),
-        action_shape=() if first.choices else (width,),
+        action_shape=heads.shape[: len(heads) > 1] if first.choices else (width,),
         action_dtype="int64" if first.choices else "float32",
-        action_bounds=Bounds.of(0, width - 1) if first.choices else Bounds.of(-unit, unit),
+        action_bounds=Bounds.of(0 * heads, heads - 1) if first.choices else Bounds.of(-unit, unit),
         reward_size=first.reward_size,
         sees_approaches=first.sees_approaches,
         finds_pictures=first.finds_pictures,

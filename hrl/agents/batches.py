@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Generator, Tensor
 
-from hrl.agents.rewards import GoalRewards, Rewards, stored_rewards
+from hrl.agents.rewards import GoalRewards, ReturnScaler, Rewards, stored_rewards
 from hrl.envs.adapters.goal_rules import GoalRules
 from hrl.hierarchy.controller import Controller
 from hrl.hierarchy.her import movement_weights, relabel_task_goals
@@ -36,7 +36,10 @@ class Batches:
         self._cost = None if cost_key is None else controller.task.find(cost_key, "cost_key")[0]
         self.generator = Generator(replay.device)
         self.samplers = [Sampler(replay, *each) for each in enumerate(controller.settings.levels)]
-        self.goal_rewards = None
+        self.goal_rewards = self.return_scaler = None
+        if self.config.normalize_returns:
+            gamma = controller.settings.levels[0].gamma ** (1 / controller.settings.periods[0])
+            self.return_scaler = ReturnScaler(replay.streams, gamma, replay.device)
         if self.config.recomputing:
             self.goal_rewards = GoalRewards(controller, replay, reward_scale, rules)
         weight, goals = self.config.still_sample_weight, controller.context
@@ -94,7 +97,9 @@ class Batches:
             next_actor_input=after,
             next_critic_input=after,
             trace=trace(sample, inputs.config.td_lambda),
-            first_states=first_states(sample, self.controller.levels[sample.level]),
+            first_states=first_states(
+                windows.first_rows[:, 0], self.controller.levels[sample.level]
+            ),
             followed_by=followed_by(sample) if inputs.config.is_on_policy else None,
             max_value=self.goal_rewards.max_value(sample) if self.goal_rewards else None,
         )
@@ -104,7 +109,8 @@ class Batches:
         if sample.level == 0 and self.goal_rewards:
             return self.goal_rewards.rewards(sample)
         if sample.level == 0:
-            return stored_rewards(sample, self.reward_scale)
+            stored, scaler = stored_rewards(sample, self.reward_scale), self.return_scaler
+            return stored._replace(rewards=scaler.scale * stored.rewards) if scaler else stored
         windows, method, subgoal = sample.windows, self.controller.method, sample.target
         assert method is not None
         assert subgoal is not None
@@ -132,11 +138,11 @@ def trace(sample: Sample, td_lambda: float) -> Tensor | None:
     return td_lambda * goes_on
 
 
-def first_states(sample: Sample, level: Level) -> tuple[Tensor, Tensor] | None:
-    """[W, S] the actor's and the critics' hidden states at the start of each window."""
+def first_states(rows: Tensor, level: Level) -> tuple[Tensor, Tensor] | None:
+    """[W, S] the actor's and the critics' hidden states as each window of [W L] `rows` starts."""
     if level.recurrent is None:
         return None
-    rows = sample.windows.first_rows[:: level.config.window, 0]
+    rows = rows[:: level.config.window]
     actor, critics = level.recurrent.actor_at(rows), level.recurrent.critics_at(rows)
     if level.config.stored_state:
         return actor, critics

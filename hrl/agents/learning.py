@@ -122,6 +122,8 @@ class LearningAgent(Agent, Generic[L]):
             extras = {**extras, **recurrent.follow(step, extras[f"action_{level}"], decided[level])}
         scaled = self._reward_scaler.scaled(step) if self._reward_scaler else step
         self.replay.add(scaled, extras, decided)
+        if self.batches.return_scaler:
+            self.batches.return_scaler.record(step)
         if self.batches.goal_rewards:
             self.batches.goal_rewards.stored(step)
         if self.controller.scaler.track_clocks:
@@ -190,6 +192,7 @@ class LearningAgent(Agent, Generic[L]):
             "priorities": [s.priorities and s.priorities.snapshot() for s in self.batches.samplers],
             "critic_memories": [recurrent.current for recurrent in self._recurrent.values()],
             "reward_moments": self._reward_scaler and self._reward_scaler.moments,
+            "returns": self.batches.return_scaler and self.batches.return_scaler.snapshot(),
             "levels": [
                 {
                     "updates": learner.updates,
@@ -214,6 +217,8 @@ class LearningAgent(Agent, Generic[L]):
             recurrent.current.copy_(snapshot["critic_memories"][number])
         if self._reward_scaler:
             self._reward_scaler.moments[:] = snapshot["reward_moments"].numpy()
+        if self.batches.return_scaler:
+            self.batches.return_scaler.resume(snapshot["returns"], cut)
         if self.controller.method:
             self.controller.method.load_training_state(snapshot["method"])
         self._reported = list(snapshot["reported"])

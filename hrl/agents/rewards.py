@@ -19,6 +19,7 @@ from hrl.replay.buffer import Replay, Step
 from hrl.runtime.kernel_traces import run_eagerly
 
 SCALER_RATE = 0.001  # of the moving averages by which rewards are normalised
+USUAL_RETURN, PEAK_RATIO = 5.0, 5.0  # a normalised return's size, and the largest one's over that
 COMPARED_ROWS = 2048  # stored steps that are compared with `compute_reward` in one call
 
 
@@ -278,3 +279,44 @@ class RewardScaler:
         self.moments[:, streams, tasks] = mean, variance
         by_component[streams] = reward / (np.sqrt(variance) + 1e-8)
         return step._replace(reward=rewards)
+
+
+class ReturnScaler:
+    """Follows the size of the discounted returns, so that Q-values are of one size in any task.
+
+    That size is their root mean square, which a rare reward would make tiny. So it is at least a
+    fixed fraction of the largest return.
+
+    Args:
+        gamma: the discount factor per step.
+
+    Attributes:
+        scale: the factor on the rewards of a minibatch.
+    """
+
+    def __init__(self, streams: int, gamma: float, device: torch.device) -> None:
+        self._gamma, self._returns = gamma, np.zeros(streams)  # since each episode began
+        self._totals = np.zeros(3)  # the number of returns, the sum of their squares, the largest
+        self.scale = torch.ones((), device=device)
+
+    def record(self, step: Step) -> None:
+        """Take in the rewards of a step. A vector counts as its sum."""
+        rewards = step.reward.reshape(len(step.present), -1).sum(1)
+        returns = (self._gamma * self._returns + rewards) * step.present
+        self._totals[:2] += np.count_nonzero(step.present), returns @ returns
+        self._totals[2] = max(self._totals[2], abs(returns).max())
+        self._returns = returns * ~step.ended
+        self._rescale()
+
+    def _rescale(self) -> None:
+        count, squares, largest = self._totals
+        if largest:
+            self.scale.fill_(USUAL_RETURN / max((squares / count) ** 0.5, largest / PEAK_RATIO))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"returns": self._returns, "totals": self._totals}
+
+    def resume(self, snapshot: dict[str, Any], cut: bool) -> None:
+        self._returns = snapshot["returns"].numpy() * (not cut)
+        self._totals = snapshot["totals"].numpy().copy()
+        self._rescale()

@@ -6,7 +6,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from hrl.config import learner, on_policy
+from hrl.config import learner, on_policy, q_learning, team
 from hrl.config.fields import Effect, Option, options
 from hrl.config.hierarchy import HierarchyConfig
 from hrl.config.learner import ExperienceConfig, NetworkConfig
@@ -25,9 +25,11 @@ GROUPS: dict[type, str] = {
     learner.TD3Config: "TD3 and DDPG",
     learner.SACConfig: "SAC",
     learner.SARSAConfig: "SARSA",
+    q_learning.DQNConfig: "DQN, VDN and QMIX",
     NetworkConfig: "networks",
     HierarchyConfig: "hierarchy",
     TeamConfig: "teams",
+    team.MonotonicMixerConfig: "mixers",
     on_policy.OnPolicyConfig: "on-policy learners",
     on_policy.PPOConfig: "PPO",
     on_policy.TRPOConfig: "TRPO",
@@ -80,6 +82,8 @@ class Algorithm(NamedTuple):
     unused: tuple[str, ...] = ()  # the settings of the loop and the run that it lacks
     no_hierarchy: str = ""  # why it cannot train a hierarchy, if it cannot
     no_team: str = ""  # likewise
+    team: type[TeamConfig] = TeamConfig
+    over: str = ""  # for an algorithm of teams only, the module whose `LEARNER` its agents use
 
     @property
     def configs(self) -> tuple[type, ...]:
@@ -114,14 +118,49 @@ def _maml(module: str, level: type[learner.LevelConfig]) -> Algorithm:
     )
 
 
+_dqn = Algorithm(
+    "dqn",
+    q_learning.DQNConfig,
+    q_learning.QExperienceConfig,
+    q_learning.QNetworkConfig,
+    {"total_steps": 300_000, "nb_rollout_steps": 4},
+    ("actor_update_freq", "meta_update_freq"),
+    no_hierarchy="needs discrete actions, and subgoals are continuous",
+    team=team.IndependentConfig,
+)
+_qmix = _dqn._replace(
+    module="qmix",
+    experience=q_learning.TeamExperienceConfig,
+    network=q_learning.PaddedQNetworkConfig,
+    no_hierarchy="mixes the values of flat policies",
+    team=team.MonotonicMixerConfig,
+    over="dqn",
+)
+_facmac = _qmix._replace(
+    module="facmac",
+    level=q_learning.FACMACConfig,
+    network=q_learning.PaddedNetworkConfig,
+    unused=("meta_update_freq",),
+    over="td3",
+)
+_ippo = _on_policy("ippo", on_policy.MultiAgentPPOConfig, 2048)._replace(
+    team=team.SharingConfig, over="ppo"
+)
+
 ALGORITHMS = {
     "TD3": Algorithm("td3", learner.TD3Config),
     "SAC": Algorithm("sac", learner.SACConfig),
     "DDPG": Algorithm("ddpg", learner.DDPGConfig),
     "SARSA": Algorithm("sarsa", learner.SARSAConfig),
+    "DQN": _dqn,
+    "VDN": _qmix._replace(module="vdn", team=team.MixerConfig),
+    "QMIX": _qmix,
+    "FACMAC": _facmac,
     "VPG": _on_policy("vpg", on_policy.VPGConfig, 1024),
     "A2C": _on_policy("a2c", on_policy.A2CConfig, 32),
     "PPO": _on_policy("ppo", on_policy.PPOConfig, 2048),
+    "IPPO": _ippo,
+    "MAPPO": _ippo._replace(module="mappo", team=team.MAPPOTeamConfig),
     "TRPO": _on_policy("trpo", on_policy.TRPOConfig, 2048),
     "TRAC": _on_policy("trac", on_policy.TRACConfig, 32),
     "MERLIN": _on_policy("merlin", on_policy.MERLINConfig, 32),
@@ -155,7 +194,12 @@ def policy_configs(algorithm: str, policy: str) -> tuple[type, ...]:
         )
     if kind.multiagent and own.no_team:
         raise UserError(f"{algorithm} {own.no_team}; use run_fcnet.py (--policy fcnet)")
-    return *own.configs, *[HierarchyConfig] * kind.hierarchical, *[TeamConfig] * kind.multiagent
+    if own.over and not kind.multiagent:
+        raise UserError(
+            f"{algorithm} trains a team; use run_multi_fcnet.py (--policy multi-fcnet), or "
+            f"--alg {own.over.upper()} for one agent"
+        )
+    return *own.configs, *[HierarchyConfig] * kind.hierarchical, *[own.team] * kind.multiagent
 
 
 @cache
@@ -163,7 +207,7 @@ def settings_for(algorithm: str, policy: str = "") -> Mapping[str, Option]:
     """The settings of the algorithm with this policy, or with any, at the algorithm's defaults."""
     own = ALGORITHMS[algorithm]
     groups = (
-        policy_configs(algorithm, policy) if policy else (*own.configs, HierarchyConfig, TeamConfig)
+        policy_configs(algorithm, policy) if policy else (*own.configs, HierarchyConfig, own.team)
     )
     return {
         name: replace(option, default=own.defaults.get(name, option.default))

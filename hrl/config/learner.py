@@ -27,6 +27,10 @@ _LSTM = When(
 )
 _MERLIN = on("memory_slots", "MERLIN").because("it has its own networks")
 _RESCALED = on("normalize_rewards").because("recomputed rewards would not be rescaled alike")
+_OTHER_REWARDS = [
+    on("normalize_rewards").because("both rescale the reward"),
+    on("recomputing", "rewards that are recomputed from goals"),
+]
 _SEQUENCES = When(
     lambda window: window > 1,
     "--lstm_size, --td_lambda or --sequence_length",
@@ -164,6 +168,9 @@ class ExperienceConfig(Config):
     """Standardise observations by their running mean and standard deviation."""
     normalize_rewards: bool = setting(False)
     """Divide rewards by their running standard deviation, in each environment and task."""
+    normalize_returns: bool = setting(False, excludes=_OTHER_REWARDS)
+    """Scale the rewards of each minibatch by the size of the discounted returns so far, so that
+    their unit does not matter."""
     reward_weights: float | tuple[float, ...] | None = setting(None)
     """The weight of each component of a vector reward. If unset, all are 1."""
     num_tasks: int | None = setting(None, ge=1, effect=Effect.SHAPE)
@@ -207,9 +214,14 @@ class NetworkSpec(NamedTuple):
     tasks: int = 1  # if several, their one-hot id is the last input before any mask
     reward_weights: tuple[float, ...] | None = None  # None for a scalar reward
     factories: Factories = Factories()
-    discrete: bool = False  # its actions
+    heads: tuple[int, ...] = ()  # the number of choices in each entry of a discrete action
     inputs: int = 0  # of its actor, without any recurrent state
     action_units: tuple[float, ...] | None = None  # by which its critics multiply an action
+
+    @property
+    def discrete(self) -> bool:
+        """Whether its actions are."""
+        return bool(self.heads)
 
 
 @dataclass(frozen=True, kw_only=True)

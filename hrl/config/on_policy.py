@@ -42,7 +42,7 @@ class RolloutConfig(ExperienceConfig):
     _unused: ClassVar[tuple[str, ...]] = (
         *("buffer_size", "context_relabel_rate"),
         *("context_hindsight_rate", "context_hindsight_window", "normalize_goal_rewards"),
-        "still_sample_weight",
+        *("still_sample_weight", "normalize_returns"),
     )
     normalize_observations: bool = like(ExperienceConfig, "normalize_observations", True)
 
@@ -186,6 +186,17 @@ class PPOConfig(OnPolicyConfig):
     def value_clip(self) -> float | None:
         given = self.cliprange if self.cliprange_vf is None else self.cliprange_vf
         return given if given >= 0 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiAgentPPOConfig(PPOConfig):
+    """IPPO and MAPPO reuse a rollout less, since the other agents change too (Yu et al. 2022)."""
+
+    n_opt_epochs: int = like(PPOConfig, "n_opt_epochs", 5)
+    n_minibatches: int = like(PPOConfig, "n_minibatches", 2)
+    learning_rate: float = like(PPOConfig, "learning_rate", 7e-4)
+    ent_coef: float = like(PPOConfig, "ent_coef", 0.01)
+    max_grad_norm: float | None = like(PPOConfig, "max_grad_norm", 10.0)
 
 
 @dataclass(frozen=True, kw_only=True)

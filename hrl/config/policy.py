@@ -46,7 +46,7 @@ class PolicySettings:
         hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
         experience = groups.experience(**pick(groups.experience, values))
-        team = TeamConfig(**pick(TeamConfig, values)) if multiagent else None
+        team = groups.team(**pick(groups.team, values)) if multiagent else None
         levels = _split_levels(algorithm, values, depth)
         settings = cls(
             algorithm=algorithm,

@@ -23,11 +23,13 @@ class CommandConfig(Config):
     """What the training command does."""
 
     alg: str = setting("TD3", common=True)
-    """The algorithm, in any letter case: TD3, SAC, DDPG or SARSA (off-policy); VPG, A2C, PPO, TRPO,
-    TRAC or MERLIN (on-policy); MAML-PPO or MAML-TRPO; OWN or OWN-REPLAY, with --learner."""
+    """The algorithm, in any letter case: TD3, SAC, DDPG, SARSA or DQN (off-policy); VPG, A2C, PPO,
+    TRPO, TRAC or MERLIN (on-policy); VDN, QMIX, FACMAC, IPPO or MAPPO (for teams); MAML-PPO or
+    MAML-TRPO; OWN or OWN-REPLAY, with --learner."""
     preset: str | None = setting(None, effect=Effect.NOTHING, verbatim=True, common=True)
-    """A named set of hyperparameters: plan, fast, her, driving, signals, hiro, hac, cher, mtsac, or
-    none for the plain defaults. If unset, the run takes the first that suits its task."""
+    """A named set of hyperparameters: plan, fast, her, driving, signals, team, hiro, hac, cher,
+    mtsac, or none for the plain defaults. If unset, the run takes the first that suits its
+    task."""
     evaluate: bool = setting(False, effect=Effect.METRICS, common=True)
     """Evaluate the policy as it trains."""
     n_training: int = setting(1, ge=1, common=True, **_TRANSIENT)

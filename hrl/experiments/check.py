@@ -130,7 +130,8 @@ def _spaces(task: AgentSpec) -> Findings:
     continuous = f"size {task.action_size}, {_box(task.action_bounds)}"
     if task.goal_in_info:
         yield "goal", 'from info["goal"], as in OGBench'
-    yield "action", f"one of {task.choices}" if task.choices else continuous
+    discrete = _listed([f"one of {choices}" for choices in task.heads])
+    yield "action", discrete if task.choices else continuous
     named = {part.path for part in task.parts} & {("achieved_goal",), ("desired_goal",)}
     if named and not task.context_size:
         yield (

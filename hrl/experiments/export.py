@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
 from io import StringIO
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 import hrl
 from hrl.envs.adapters.conventions import MASK
-from hrl.envs.spaces import Part
+from hrl.envs.spaces import ActionPart, Part
 from hrl.envs.teams.spec import AgentAdapter, TeamSpec
 from hrl.errors import UserError, say
 from hrl.hierarchy.controller import BaseController, Controller
@@ -45,24 +46,21 @@ class Graph(nn.Module):
         self.controller, self._task = controller, adapter.own
         self._initial = controller.initial_state(1)
         task, size = self._task, controller.task.observation_size
-        # Where each entry of the policy's observation lies in the agent's own; last comes a zero.
-        sources = np.full(size, task.observation_size)
+        # Where each entry of the policy's observation lies in the agent's own, or in 0 and 1 after.
+        sources = task.observation_size + adapter.blank[:size].astype(int)
         sources[adapter.entries] = np.arange(task.observation_size)
         self._sources = None if task == controller.task else torch.from_numpy(sources)
+        self._own_actions = torch.from_numpy(np.arange(controller.actions.size)[adapter.actions])
         self._box = None if adapter.box is None else torch.from_numpy(adapter.box).float()
         self._limits = torch.from_numpy(np.array(task.action_bounds, task.action_dtype))
 
         self.shapes = {input_name(part): part.shape for part in task.parts}  # of the inputs
-        self.outputs = ["action"]
+        self._parts = task.action_parts or (ActionPart((), task.action_shape, task.action_dtype),)
+        self.outputs = ["/".join(["action", *map(str, part.path)]) for part in self._parts]
         if task.choices:
-            actions = task.env_actions(np.eye(task.choices))
-            low, high = np.array(task.action_bounds, int)
-            counts = high - low + 1
-            self._actions = torch.from_numpy(actions)
-            # For each choice, the flags of the mask that must all allow it.
-            flags = actions.reshape(task.choices, -1) - low + np.cumsum(counts) - counts
-            self._flags = torch.from_numpy(flags)
-            self.shapes[MASK] = (int(counts.sum()),)
+            self._meanings = list(map(torch.from_numpy, task.meanings))
+            self._flags = torch.from_numpy(task.mask_flags)
+            self.shapes[MASK] = (task.mask_size,)
         if self._initial:
             self.shapes[STATE] = (sum(value.numel() for value in self._initial.values()),)
             self.outputs.append(f"next_{STATE}")
@@ -71,7 +69,7 @@ class Graph(nn.Module):
         given = dict(zip(self.shapes, inputs, strict=True))
         state = self._unpacked(given[STATE]) if self._initial else {}
         action, _, state = self.controller.forward(self._observation(given), state)
-        return [self._action(action), *([self._packed(state)] if state else [])]
+        return [*self._actions(action), *([self._packed(state)] if state else [])]
 
     def _observation(self, given: dict[str, Tensor]) -> Tensor:
         """Flatten the inputs in torch, as `AgentAdapter.observe` does in NumPy."""
@@ -85,17 +83,26 @@ class Graph(nn.Module):
         if self._task.choices:
             pieces.append((given[MASK] != 0).float()[:, self._flags].amin(-1))
         own = torch.cat(pieces, -1)
-        return own if self._sources is None else nn.functional.pad(own, (0, 1))[:, self._sources]
+        if self._sources is None:
+            return own
+        pad = nn.functional.pad
+        return pad(pad(own, (0, 1)), (0, 1), value=1.0)[:, self._sources]
 
-    def _action(self, row: Tensor) -> Tensor:
+    def _actions(self, row: Tensor) -> list[Tensor]:
         """Convert to the environment's action in torch, as `AgentAdapter.action` does in NumPy."""
-        action = row[:, : self._task.action_size]
+        action = row[:, self._own_actions]
         if self._task.choices:
-            return self._actions[action.argmax(-1)]
-        if self._box is not None:
-            action = torch.lerp(self._box[0], self._box[1], (action + 1) / 2)
-        inside = action.to(self._limits.dtype).maximum(self._limits[0]).minimum(self._limits[1])
-        return inside.reshape(-1, *self._task.action_shape)
+            heads = zip(self._meanings, self._task.head_entries, strict=True)
+            action = torch.cat([values[action[:, at].argmax(-1)] for values, at in heads], -1)
+        else:
+            if self._box is not None:
+                action = torch.lerp(self._box[0], self._box[1], (action + 1) / 2)
+            action = action.to(self._limits.dtype).maximum(self._limits[0]).minimum(self._limits[1])
+        pieces = action.split([prod(part.shape) for part in self._parts], -1)
+        return [
+            piece.reshape(-1, *part.shape).to(getattr(torch, part.dtype))
+            for piece, part in zip(pieces, self._parts, strict=True)
+        ]
 
     def _unpacked(self, packed: Tensor) -> State:
         pieces = packed.split([value.numel() for value in self._initial.values()], -1)
@@ -142,7 +149,7 @@ def export(
 def _graphs(team_spec: TeamSpec, controller: BaseController) -> dict[str | None, Graph]:
     """The graph of each agent, or a single one under None if it serves them all."""
     members = members_of(controller)
-    if team_spec.shared and len(team_spec.tasks) == 1:
+    if team_spec.shared and len(team_spec.tasks) == 1 and not team_spec.ids:
         return {None: Graph(members[0], team_spec.adapter(None))}
     return {
         agent: Graph(members[0 if team_spec.shared else slot], team_spec.adapter(agent))

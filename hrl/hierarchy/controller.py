@@ -114,8 +114,9 @@ class Controller(BaseController):
         weights = None if number else reward_weights(task, settings)
         units = tuple(sets.half_range.tolist()) if sets and config.unscaled_goals else None
         tasks = len(self.task_id) or 1
+        heads = () if sets else task.heads
         network_spec = NetworkSpec(
-            inputs.state_size, tasks, weights, settings.factories, choices > 0, inputs.size, units
+            inputs.state_size, tasks, weights, settings.factories, heads, inputs.size, units
         )
         inputs.config = replace(inputs.config, network_spec=network_spec)
         kind = learner_class(settings.algorithm, inputs.config, choices > 0, self.central)

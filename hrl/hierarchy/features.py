@@ -49,7 +49,8 @@ class ObservationScaler(Standardiser):
         self.standardise, self.track_position = standardise, track_position
         self.track_clocks = track_clocks
         self._position = slice(task.state_size - task.context_size, task.state_size)
-        mask = Bounds((0.0,) * task.choices, (1.0,) * task.choices)
+        flags = task.ids + task.choices
+        mask = Bounds((0.0,) * flags, (1.0,) * flags)
         box = Box(scalable(Bounds(*map(add, task.observation_bounds, mask))))
         self.register_buffer("shift", box.centre.clone())
         self.register_buffer("scale", 1 / box.half_range)
@@ -154,7 +155,7 @@ def offset_features(goal: Tensor, position: Tensor, centre: Tensor, spread: Tens
 
 
 class Inputs:
-    """Concatenates parts of the observation, the level's goal, the task's id and the action mask.
+    """Concatenates parts of the observation, the level's goal, any ids and the action mask.
 
     Args:
         goals: the space of the level's goal.
@@ -180,6 +181,7 @@ class Inputs:
             )
         self.config, self._goals, self.choices = config, goals, choices
         self.fingerprint, self._task_id = fingerprint, task_id
+        self._agent_id = task.id_entries if task.ids else None
         self._goal_moments = scaler.goal_moments if goals is context else None
         picture, network = picture_of(task, config.network), config.network
         if picture:
@@ -228,6 +230,8 @@ class Inputs:
             parts.append(self.fingerprint(share).expand(*observation.shape[:-1], -1))
         if self._goals is not None and goal is not None:
             parts += self._encode(self._goals, observation, goal)
+        if self._agent_id:
+            parts.append(observation[..., self._agent_id])
         if self._task_id:
             parts.append(observation[..., self._task_id.start : self._task_id.stop])
         if self.choices:

@@ -132,7 +132,7 @@ class ActionRepeat:
         """[N] whether `action` has been repeated often enough, or the mask now forbids it."""
         over = age >= self._level.period
         if choices := self._level.inputs.choices:
-            return over | ((action * observation[..., -choices:]).sum(-1) == 0)
+            return over | (action > observation[..., -choices:]).any(-1)
         return over
 
     def step(

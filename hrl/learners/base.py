@@ -86,7 +86,8 @@ def learner_class(
     algorithm: str, config: LevelConfig, discrete: bool = False, central: bool = False
 ) -> type[BaseLearner]:
     """The fitting variant of the `LEARNER` in the module that the algorithm's row names."""
-    module = import_module(f"hrl.{ALGORITHMS[algorithm].module}")
+    row = ALGORITHMS[algorithm]
+    module = import_module(f"hrl.{row.over or row.module}")
     return module.LEARNER.variant(config, discrete, central)
 
 

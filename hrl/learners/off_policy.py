@@ -39,6 +39,16 @@ class Batch(NamedTuple):
     first_states: tuple[Tensor, Tensor] | None = None  # [W, S] of the actor's and critics' LSTMs
     followed_by: tuple[Tensor, Tensor] | None = None  # [B] if known, and the next action taken
     max_value: Tensor | None = None  # no next value, with its entropy bonus, may be greater
+    restarts: Tensor | None = None  # [B] another agent has the slot next, so its LSTM starts anew
+
+
+class Prepared(NamedTuple):
+    """What the losses of an update need."""
+
+    batch: Batch  # whose inputs begin with any hidden states
+    next_action: Tensor  # [B, A] from which the TD target bootstraps
+    bonus: Tensor | None  # [B] the entropy bonus of that action
+    value: OfAction  # the [B] Q-values that the actor maximises
 
 
 class OffPolicyLearner(BaseLearner):
@@ -116,6 +126,19 @@ class OffPolicyLearner(BaseLearner):
             value_input: the critics' input in the actor's loss, if it is not the batch's.
             next_input: the critics' next input, if it depends on the next action.
         """
+        with_states, next_action, bonus, value = self.prepare(batch, value_input, next_input)
+        metrics = self.update_critics(with_states, next_action, bonus)
+        actor_is_due, targets_are_due = self.due_in(self.updates)
+        if actor_is_due:
+            metrics |= self.update_actor(with_states, value, extra_loss)
+        if targets_are_due:
+            self.update_targets(self.config.tau)
+        return metrics
+
+    def prepare(
+        self, batch: Batch, value_input: OfAction | None = None, next_input: OfAction | None = None
+    ) -> Prepared:
+        """Unroll any LSTMs over the batch, and choose its next actions."""
         actor, next_actor, critics, next_critics = self._lstm_states(batch)
         with torch.no_grad():
             next_actor_input = with_rnn_state(next_actor, batch.next_actor_input)
@@ -135,13 +158,7 @@ class OffPolicyLearner(BaseLearner):
             hidden = None if critics is None else critics.detach()
             return self.value(with_rnn_state(hidden, inputs), action)
 
-        metrics = self.update_critics(with_states, next_action, bonus)
-        actor_is_due, targets_are_due = self.due_in(self.updates)
-        if actor_is_due:
-            metrics |= self.update_actor(with_states, value, extra_loss)
-        if targets_are_due:
-            self.update_targets(self.config.tau)
-        return metrics
+        return Prepared(with_states, next_action, bonus, value)
 
     def _lstm_states(self, batch: Batch) -> tuple[Tensor | None, ...]:
         """The [B, S] hidden states before and after each step: the actor's, then the critics'."""
@@ -158,9 +175,9 @@ class OffPolicyLearner(BaseLearner):
         ):
             assert online.lstm
             assert target.lstm
-            before, after = online.lstm.unroll(first, inputs)
+            before, after = online.lstm.unroll(first, inputs, batch.restarts)
             if target is not online:
-                after = target.lstm.unroll(first, inputs)[1]
+                after = target.lstm.unroll(first, inputs, batch.restarts)[1]
             states += [before, after.detach()]
         return tuple(states)
 
@@ -168,6 +185,11 @@ class OffPolicyLearner(BaseLearner):
         """Regress every critic on the TD target, which takes the minimum of the target critics."""
         with torch.no_grad():
             next_q = self.target_critics.network.pessimistic(batch.next_critic_input, next_action)
+        return self.regress(self.critics.q(batch.critic_input, batch.action), next_q, bonus, batch)
+
+    def regress(self, q: Tensor, next_q: Tensor, bonus: Tensor | None, batch: Batch) -> Metrics:
+        """Take a gradient step on the TD error of [K, B] values `q`, given the [B] next values."""
+        with torch.no_grad():
             if self.config.min_value is not None:
                 next_q = next_q.clamp(self.config.min_value, 0)
             if bonus is not None and self.critics.reward_weights is not None:
@@ -179,7 +201,6 @@ class OffPolicyLearner(BaseLearner):
                 target = losses.lambda_return(target, batch.discount, next_q, batch.trace)
             if self.config.min_value is not None:
                 target = target.clamp(self.config.min_value, 0)
-        q = self.critics.q(batch.critic_input, batch.action)
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         assert self.critic_optimiser
         self.critic_optimiser.minimise(loss)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -13,6 +14,7 @@ from hrl.config.learner import LevelConfig, SACConfig, SARSAConfig, TD3Config
 from hrl.config.on_policy import DistributionConfig
 from hrl.errors import UserError
 from hrl.networks.draws import bernoulli, gumbel_like, normal_like, uniform
+from hrl.networks.heads import MultiCategorical, log_softmax, one_hot_argmax, per_head
 from hrl.networks.mlp import MLP, actor_network
 
 MAX_SQUASHED = 1 - 1e-6  # the inverse of a squashing is infinite at the action bounds
@@ -45,21 +47,10 @@ def squashed_log_prob(
     return (squashing - 0.5 * noise.square() - log_std).sum(-1) - constant
 
 
-def one_hot_argmax(logits: Tensor) -> Tensor:
-    """[B, A] one-hot vectors that mark the largest logit of each row."""
-    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
-
-
 def straight_through(noisy_logits: Tensor) -> Tensor:
     """The one-hot argmax, with the gradient of the softmax (Jang et al. 2017, section 2.2)."""
     soft = noisy_logits.softmax(-1)
     return one_hot_argmax(noisy_logits) + (soft - soft.detach())
-
-
-def entropy(logits: Tensor) -> Tensor:
-    """[B] entropy of the softmax of [B, A] logits."""
-    log_prob = logits.log_softmax(-1)
-    return -(log_prob.exp() * log_prob).sum(-1)
 
 
 class Actor(nn.Module, ABC):
@@ -67,9 +58,9 @@ class Actor(nn.Module, ABC):
 
     mask_size = 0  # the number of its last inputs that are an action mask
 
-    def __init__(self, network: MLP, action_size: int) -> None:
+    def __init__(self, network: MLP, action_size: int, config: Any) -> None:
         super().__init__()
-        self.network, self.action_size = network, action_size
+        self.network, self.action_size, self.config = network, action_size, config
 
     def outputs(self, inputs: Tensor) -> Tensor:
         """What it makes its action of: means, or the logits of all actions, allowed or not."""
@@ -120,7 +111,7 @@ class Actor(nn.Module, ABC):
         """`action`, with each row replaced by a random action with probability `rate`."""
         if not rate:
             return action
-        replaced = bernoulli(rate, len(action), generator).unsqueeze(-1)
+        replaced = bernoulli(rate, (len(action), 1), generator)
         return torch.where(replaced, self.uniform(inputs, generator), action)
 
 
@@ -128,7 +119,7 @@ class DeterministicActor(Actor):
     """TD3's actor, which explores with Gaussian or Ornstein-Uhlenbeck noise."""
 
     def __init__(self, input_size: int, action_size: int, config: TD3Config | SARSAConfig) -> None:
-        super().__init__(actor_network(input_size, action_size, config), action_size)
+        super().__init__(actor_network(input_size, action_size, config), action_size, config)
         self._squash = SQUASHES[config.output_activation]
         self.noise, self._damping = config.noise, config.noise_damping
 
@@ -157,17 +148,19 @@ class DeterministicActor(Actor):
 class GaussianActor(Actor):
     """SAC's actor: a squashed diagonal Gaussian."""
 
+    config: SACConfig
+
     def __init__(self, input_size: int, action_size: int, config: SACConfig) -> None:
         shared = config.std_form == "shared"
         outputs = action_size if shared else 2 * action_size
-        super().__init__(actor_network(input_size, outputs, config), action_size)
-        self._config, self._squash = config, SQUASHES[config.output_activation]
+        super().__init__(actor_network(input_size, outputs, config), action_size, config)
+        self._squash = SQUASHES[config.output_activation]
         if shared:  # it starts within its bounds, where it has a gradient
             first = torch.zeros(action_size).clamp(config.min_log_std, config.max_log_std)
             self.log_std = nn.Parameter(first)
 
     def _gaussian(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        config, outputs = self._config, self.network.forward(inputs)
+        config, outputs = self.config, self.network.forward(inputs)
         if config.std_form == "shared":
             mean, log_std = outputs, self.log_std.expand_as(outputs)
         else:
@@ -187,28 +180,43 @@ class GaussianActor(Actor):
     def sample(self, inputs: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
         """A reparameterised sample (arXiv:1812.05905, Eq. 8), and its [B] log density."""
         unsquashed, noise, log_std = self._draw(inputs, generator)
-        squash = self._config.output_activation
+        squash = self.config.output_activation
         return self._squash(unsquashed), squashed_log_prob(unsquashed, noise, log_std, squash)
 
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
         return self._squash(self._draw(inputs, generator)[0])
 
     def log_likelihood(self, inputs: Tensor, action: Tensor) -> Tensor:
-        (mean, log_std), squash = self._gaussian(inputs), self._config.output_activation
+        (mean, log_std), squash = self._gaussian(inputs), self.config.output_activation
         action = action.clamp(-MAX_SQUASHED, MAX_SQUASHED)
         unsquashed = action.atanh() if squash == "tanh" else action / (1 - action.abs())
         return squashed_log_prob(unsquashed, (unsquashed - mean) / log_std.exp(), log_std, squash)
 
 
 class DiscreteActor(Actor):
-    """A softmax policy over the allowed actions. Calling it gives the likeliest, one-hot.
+    """A softmax over the allowed choices of each head. Calling it gives the likeliest, one-hot.
 
-    The last A entries of its inputs are the action mask, which is 1 for each allowed action.
+    The last A entries of its inputs are the action mask, which is 1 for each allowed choice.
     """
 
-    def __init__(self, network: MLP, action_size: int) -> None:
-        super().__init__(network, action_size)
-        self.mask_size = action_size
+    def __init__(self, network: MLP, action_size: int, config: LevelConfig) -> None:
+        super().__init__(network, action_size, config)
+        self.mask_size, self.heads = action_size, config.network_spec.heads or (action_size,)
+
+    def per_head(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        return per_head(function, x, self.heads)
+
+    def greedy(self, logits: Tensor) -> Tensor:
+        """[B, A] the action that takes each head's largest logit."""
+        return self.per_head(one_hot_argmax, logits)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """[B, A] the probability of each choice within its head."""
+        return self.per_head(lambda head: head.softmax(-1), logits)
+
+    def entropy(self, logits: Tensor) -> Tensor:
+        """[B] the entropy of the whole action."""
+        return MultiCategorical(logits, self.heads).entropy()
 
     def mask(self, inputs: Tensor) -> Tensor:
         return inputs[..., -self.mask_size :]
@@ -222,41 +230,57 @@ class DiscreteActor(Actor):
         return self.masked(self.outputs(inputs), inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return one_hot_argmax(self.logits(inputs))
+        return self.greedy(self.logits(inputs))
 
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
         logits = self.logits(inputs)
-        return one_hot_argmax(logits + gumbel_like(logits, generator))
+        return self.greedy(logits + gumbel_like(logits, generator))
 
     def uniform(self, inputs: Tensor, generator: Generator) -> Tensor:
         noise = gumbel_like(self.mask(inputs), generator)
-        return one_hot_argmax(self.masked(noise, inputs))
+        return self.greedy(self.masked(noise, inputs))
+
+    def or_uniform(
+        self, action: Tensor, rate: Tensor | float, inputs: Tensor, generator: Generator
+    ) -> Tensor:
+        """Each head explores on its own, since one random action in all of many would be chaos."""
+        if not isinstance(rate, Tensor) and not rate:
+            return action
+
+        def at_random(head: Tensor) -> Tensor:
+            return bernoulli(rate, (*head.shape[:-1], 1), generator).expand_as(head)
+
+        replaced = self.per_head(at_random, action)
+        return torch.where(replaced, self.uniform(inputs, generator), action)
 
     def log_likelihood(self, inputs: Tensor, action: Tensor) -> Tensor:
-        return (action * self.logits(inputs).log_softmax(-1)).sum(-1)
+        return (action * log_softmax(self.logits(inputs), self.heads)).sum(-1)
 
 
 class CategoricalActor(DiscreteActor):
     """A network of logits, trained through the Gumbel-softmax relaxation of its samples."""
 
     def __init__(self, input_size: int, action_size: int, config: LevelConfig) -> None:
-        super().__init__(actor_network(input_size, action_size, config), action_size)
+        super().__init__(actor_network(input_size, action_size, config), action_size, config)
+
+    def relaxed(self, logits: Tensor, generator: Generator) -> Tensor:
+        """A sample, with the gradient of its Gumbel-softmax relaxation."""
+        return self.per_head(straight_through, logits + gumbel_like(logits, generator))
 
     def sample(self, inputs: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
         """A differentiable sample, and the [B] expectation of its log probability."""
         logits = self.logits(inputs)
-        action = straight_through(logits + gumbel_like(logits, generator))
-        return action, -entropy(logits)
+        return self.relaxed(logits, generator), -self.entropy(logits)
 
 
 class DistributionActor(Actor):
     """An on-policy actor: a distribution with a density, which can be differentiated twice."""
 
     small_output = True  # whether the last layer starts near zero
+    config: DistributionConfig
 
     def __init__(self, network: MLP, action_size: int, config: DistributionConfig) -> None:
-        super().__init__(network, action_size)
-        self.config = config
+        super().__init__(network, action_size, config)
         network.autograd_only = True
 
     def initialise(self, generator: Generator) -> None:
@@ -307,7 +331,10 @@ class SoftmaxActor(DistributionActor, DiscreteActor):
     """A categorical distribution over the allowed actions."""
 
     def distribution(self, outputs: Tensor, inputs: Tensor) -> Distribution:
-        return OneHotCategorical(logits=self.masked(outputs, inputs), validate_args=False)
+        logits = self.masked(outputs, inputs)
+        if len(self.heads) > 1:
+            return MultiCategorical(logits, self.heads)
+        return OneHotCategorical(logits=logits, validate_args=False)
 
 
 def distribution_actor(

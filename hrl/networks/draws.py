@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +13,9 @@ from torch import Generator, Tensor
 from hrl.seeding import globals_kept
 
 
-def bernoulli(rate: float, count: int, generator: Generator) -> Tensor:
-    """[count] booleans, each True with probability `rate`."""
-    return torch.rand(count, generator=generator, device=generator.device) < rate
+def bernoulli(rate: Tensor | float, shape: Any, generator: Generator) -> Tensor:
+    """Booleans in that `shape`, or that many, each True with probability `rate`."""
+    return torch.rand(shape, generator=generator, device=generator.device) < rate
 
 
 def uniform(shape: tuple[int, ...], generator: Generator) -> Tensor:

@@ -159,11 +159,21 @@ class LSTM(nn.Module):
         """The next [B, state], from [B, state + I]."""
         return torch.cat(self._step(x), -1).transpose(0, 1).flatten(1)
 
-    def unroll(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The states before and after each of W x L `inputs`, from the first [W, state]."""
-        states = [self._unpacked(state)]
-        for gate_inputs in self._gate_inputs(inputs).unflatten(1, (len(state), -1)).unbind(2):
-            states.append(self._cell(gate_inputs, *states[-1]))
+    def unroll(
+        self, state: Tensor, inputs: Tensor, restarts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The states before and after each of W x L `inputs`, from the first [W, state].
+
+        Args:
+            restarts: [W L] the steps after which the state is zeros.
+        """
+        states, steps = [self._unpacked(state)], self._gate_inputs(inputs)
+        for t, gate_inputs in enumerate(steps.unflatten(1, (len(state), -1)).unbind(2)):
+            hidden, cell = self._cell(gate_inputs, *states[-1])
+            if restarts is not None:
+                anew = restarts.view(len(state), -1, 1)[:, t]
+                hidden, cell = hidden.masked_fill(anew, 0), cell.masked_fill(anew, 0)
+            states.append((hidden, cell))
         hidden, cell = (torch.stack(part, 2) for part in zip(*states, strict=True))
         packed = torch.cat([hidden, cell], -1).movedim(0, 2).flatten(2)  # [W, L + 1, state]
         return packed[:, :-1].flatten(0, 1), packed[:, 1:].flatten(0, 1)

@@ -16,7 +16,7 @@ from hrl.storage.files import json_bytes, without_addresses
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 4  # of run.json and of checkpoints
+FORMAT_VERSION = 5  # of run.json and of checkpoints
 
 # Up to format 2, these were the default horizons whatever the size of the maze.
 _MAZE_HORIZONS = {
@@ -100,6 +100,11 @@ def checkpoint(
 
     version = check_version(description, folder)
     description, tensors, is_old = dict(description), dict(tensors), version == 1
+    if version <= 4:
+        for task in _tasks_of(description):
+            entries = task.get("action_bounds", [()])[0]
+            if len(entries) > 1 and not task["action_dtype"].startswith("float"):
+                task["one_head"] = True
     if version <= 3:
         for task in _tasks_of(description):
             if task.get("action_dtype") == "int64":  # as a traffic light's is

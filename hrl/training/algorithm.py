@@ -14,7 +14,7 @@ from typing import Any, Self
 import torch
 
 from hrl import h_baselines
-from hrl.agents.base import Agent, take_lower_levels
+from hrl.agents.base import Agent, take_lower_levels, team_spec_of
 from hrl.agents.maml import MAMLAgent
 from hrl.agents.sizing import check_network_size
 from hrl.config.algorithms import policy_named, refuse_foreign
@@ -102,15 +102,14 @@ class RLAlgorithm:
         check_policy_kwargs(policy.algorithm, kind, kwargs)
         given = h_baselines.own_arguments(policy.algorithm, settings) | kwargs
         given |= {"alg": policy.algorithm, "preset": preset or "none"}
-        self._spec = spec = resolve(Request(task_of(env, given.get("env_kwargs")), kind, given))
-        self._policy_class, self._loop = policy, spec.loop
-        hardware.check_device(self._loop.device)
-        self._settings = with_factories(with_method(spec.settings, given.get("method")), given)
-        if eval_env is None and spec.command.evaluate and not is_built(env):
-            eval_env = env
-        self._names = run_names(policy, environments.name_of(env))
-        self._build_envs = partial(run_environments, env, eval_env, self._loop, self._settings)
-        self._envs, self._evaluations = self._environments = self._build_envs()
+        self._policy_class, self._names = policy, run_names(policy, environments.name_of(env))
+        request = Request(task_of(env, given.get("env_kwargs")), kind, given)
+        try:
+            self._set_up(request, env, eval_env)
+        except environments.OtherCopies as found:
+            if "num_envs" in given:
+                raise
+            self._set_up(request._replace(typed=given | {"num_envs": found.copies}), env, eval_env)
         batches = self._environments.batches
         self._source_files = source_files(envs.envs[0] for envs in batches)
         if issubclass(policy, MAMLAgent):
@@ -121,9 +120,20 @@ class RLAlgorithm:
         self._run: RunConfig | None = None  # set once training has begun
         self._loaded: Checkpoint | None = None
         self._imitated: dict[str, torch.Tensor] | None = None  # the weights after `imitate`
-        self._preset = _preset or spec.preset
+        self._preset = _preset or self._spec.preset
         if _init_setup_model:
             _ = self._policy
+
+    def _set_up(self, request: Request, env: Any, eval_env: Any) -> None:
+        """Resolve the settings, and build the environments."""
+        self._spec = spec = resolve(request)
+        self._loop, given = spec.loop, request.typed
+        hardware.check_device(self._loop.device)
+        self._settings = with_factories(with_method(spec.settings, given.get("method")), given)
+        if eval_env is None and spec.command.evaluate and not is_built(env):
+            eval_env = env
+        self._build_envs = partial(run_environments, env, eval_env, self._loop, self._settings)
+        self._envs, self._evaluations = self._environments = self._build_envs()
 
     @cached_property
     def _policy(self) -> Agent:
@@ -222,6 +232,10 @@ class RLAlgorithm:
     def load(self, path: Pathlike) -> None:
         """Load the networks and optimisers of a checkpoint, or of a run's latest checkpoint."""
         checkpoint = read_checkpoint(path, ["controller", "learners"])
+        with damage_reported(path):
+            stored = team_spec_of(checkpoint)
+        if stored.one_head and not (self._run or self._envs.team_spec.one_head):
+            self._use(self._environments.replaced_by(partial(self._build_envs, stored)))
         policy = self._policy
         with damage_reported(path):
             policy.restore(checkpoint)

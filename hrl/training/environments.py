@@ -15,7 +15,8 @@ from hrl.envs.adapters.goal_box import with_goal_box
 from hrl.envs.adapters.info import InfoLayout
 from hrl.envs.adapters.old_gym import OldGymEnv
 from hrl.envs.adapters.wrappers import attribute
-from hrl.envs.batch import ArrayBatch, EnvBatch, Environments
+from hrl.envs.array_batch import ArrayBatch, array_batch, fixed_copies
+from hrl.envs.batch import EnvBatch, Environments
 from hrl.envs.multi_task import MultiTask
 from hrl.envs.registry import build_for_pictures
 from hrl.envs.spec import AgentSpec
@@ -47,6 +48,16 @@ class Evaluation(NamedTuple):
     envs: Environments
     label: str
     baseline: Baseline | None = None
+
+
+class OtherCopies(UserError):
+    """The training environment is a vector environment of another number of `copies`."""
+
+    def __init__(self, copies: Any, asked: int) -> None:
+        super().__init__(
+            f"num_envs is {asked}, and the vector environment has {copies} copies; leave num_envs out"
+        )
+        self.copies = copies
 
 
 def name_of(source: Any) -> str:
@@ -86,11 +97,8 @@ def _team_spec(env: Any, team: TeamConfig | None) -> TeamSpec:
 
 def _batch(first: Any, make: Callable[[], Any], count: int, team_spec: TeamSpec) -> Environments:
     """A batch of `count` environments, or of fewer if `make` returns the same one again."""
-    # A wrapped environment does not count, since the array batch would bypass its wrapper.
-    if "batched" in getattr(first, "__dict__", ()) and (
-        team_spec.fixed_slots or not team_spec.keyed
-    ):
-        return ArrayBatch(first, team_spec, count)
+    if arrays := array_batch(first, team_spec, count):
+        return arrays
     copies = [first, *(make() for _ in range(count - 1))]
     envs = list({id(_innermost(env)): env for env in copies}.values())
     return TeamBatch(envs, team_spec) if team_spec.keyed else EnvBatch(envs, team_spec)
@@ -150,6 +158,10 @@ def training_envs(
     make = make if _is_instance(source) else partial(for_training, make)
     make = partial(_as_stored, make, resumed, True) if resumed else make
     first = make()
+    if (copies := fixed_copies(first)) not in (None, config.num_envs):
+        if not _is_instance(source):
+            first.close()
+        raise OtherCopies(copies, config.num_envs)
     team_spec = _team_spec(first, settings.team)
     if settings.hierarchy and team_spec.shared and goals_differ(team_spec.tasks):
         team_spec = replace(team_spec, aligns_goals=resumed.aligns_goals if resumed else True)
@@ -272,10 +284,11 @@ def _team_spec_under(trained: TeamSpec, env: Any) -> TeamSpec:
     most = getattr(env, "max_num_agents", 0)
     slots = most if most > len(trained.agents) else trained.slots
     team_spec = _team_spec(env, TeamConfig(shared=trained.shared, n_agents=slots))
-    team_spec = replace(team_spec, aligns_goals=trained.aligns_goals)
+    team_spec = replace(team_spec, aligns_goals=trained.aligns_goals, ids=trained.ids)
+    team_spec = team_spec.with_one_head() if trained.one_head else team_spec
 
     def outline(team: TeamSpec) -> list[Any]:
-        return [(task.parts, task.action_shape, task.choices) for task in team.policies]
+        return [(task.parts, task.action_shape, task.heads) for task in team.policies]
 
     if outline(team_spec) != outline(trained):
         hint = "" if trained.shared else " (only a --shared policy acts for other agents)"

@@ -1,16 +1,19 @@
 """Behaviour cloning, which trains a policy's actor as the model of a supervised run."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hrl.envs.spec import AgentSpec
 from hrl.errors import UserError
 from hrl.hierarchy.controller import BaseController, Controller
 from hrl.networks.actors import DiscreteActor, NormalActor
-from hrl.training.supervised import SupervisedTrainer
+from hrl.training.supervised import Pairs, SupervisedTrainer
 
 HELD_OUT = 10  # one sample in this many is for the test set
 
@@ -31,8 +34,13 @@ class _Actor(nn.Module):
         return self.actor(inputs) / self._unit
 
 
-class _Pairs(list):
-    classes: Sequence[int] = ()
+def _entries(task: AgentSpec, action: Any) -> np.ndarray:
+    """An action of the environment, flat."""
+    paths = [part.path for part in task.action_parts] or [()]
+    try:
+        return np.concatenate([reduce(getitem, path, action) for path in paths], None)
+    except (LookupError, TypeError):
+        raise UserError(f"an action is {action!r}; give each part of the action space") from None
 
 
 def imitation(
@@ -49,27 +57,30 @@ def imitation(
             "and lstm_size 0"
         )
     if controller.levels[0].learner_class.acts_by_critics:
-        raise UserError("discrete SAC has no actor to train; imitate with another algorithm")
+        raise UserError(
+            "discrete SAC and DQN have no actor to train; imitate with another algorithm"
+        )
     task = controller.task
+    if task.ids:
+        raise UserError("imitate is not told whose each action is; use agent_ids=False")
     if not len(observations) == len(actions) >= HELD_OUT:
         raise UserError(
             f"there are {len(observations)} observations and {len(actions)} actions; "
             f"give one action for each, and {HELD_OUT} or more"
         )
     seen = torch.from_numpy(np.stack([task.flatten(each, None) for each in observations]))
-    size = int(np.prod(task.action_shape))
-    for other in set(map(np.size, actions)) - {size}:
+    flat, size = [_entries(task, action) for action in actions], len(task.action_bounds.low)
+    for other in set(map(len, flat)) - {size}:
         raise UserError(f"an action has {other} entries; give the environment's {size}")
-    taken = np.array([np.ravel(action) for action in actions], np.float32)
-    if task.choices:  # the label is the action's index among all choices
-        table = task.env_actions(np.eye(task.choices)).reshape(task.choices, 1, -1)
-        fits = (table == taken).all(-1)
-        targets = torch.from_numpy(np.where(fits.any(0), fits.argmax(0), -1))
+    taken = np.array(flat, np.float32)
+    if task.choices:  # a head's label is the index of its choice
+        by_head = zip(task.meanings, np.split(taken, len(task.heads), 1), strict=True)
+        fits = [(values[:, None] == entries).all(-1) for values, entries in by_head]
+        targets = torch.from_numpy(np.stack([np.where(x.any(0), x.argmax(0), -1) for x in fits], 1))
     else:
         targets = controller.actions.to_unit(torch.from_numpy(taken).to(controller.device))
         targets = targets.cpu().clamp(-1, 1)  # the range of the actor's outputs
-    train, test = _Pairs(), _Pairs()
-    train.classes = test.classes = range(task.choices)
+    train, test = Pairs(task.heads), Pairs(task.heads)
     for number, pair in enumerate(zip(seen, targets, strict=True)):
         (train if number % HELD_OUT else test).append(pair)
     trainer = SupervisedTrainer(train, test, lambda *_: _Actor(controller), **settings)

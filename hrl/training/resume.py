@@ -221,4 +221,4 @@ def _layout(team: TeamSpec) -> list[Any]:
         (t.action_shape, t.subgoal_indices, t.finds_pictures, t.goal_in_info, t.sees_approaches)
         for t in team.tasks
     ]
-    return [team.slots, team.aligns_goals, tasks]
+    return [team.slots, team.aligns_goals, tasks, team.one_head]

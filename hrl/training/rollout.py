@@ -81,7 +81,7 @@ class Rollout:
             present=outcome.stored(present),
             info=outcome.info,
         )
-        if envs.team_spec.state is not None:
+        if envs.team_spec.keyed:
             over, nothing = running & ~envs.running, np.zeros(envs.count, bool)
             step = step._replace(world=Step(world, nothing, envs.state, nothing, over, running))
         return step, outcome.episodes

@@ -47,12 +47,19 @@ _MAY_CHANGE = ("epochs", "verbose", "num_checkpoints", "device", "threads")  # t
 _GROUPS = ("model", "optimiser")
 
 
+class Pairs(list):
+    """(Input, target) pairs whose target has a label for each of several `heads`, if there are any."""
+
+    def __init__(self, heads: tuple[int, ...]) -> None:
+        self.heads, self.classes = heads, range(sum(heads))
+
+
 class Samples(NamedTuple):
     """A whole data set in memory."""
 
     inputs: Tensor  # [N, ...]
-    targets: Tensor  # [N] class indices, or [N, T] regression targets
-    classes: int  # 0 for regression
+    targets: Tensor  # [N, H] a class index for each head, or [N, T] regression targets
+    heads: tuple[int, ...] = ()  # the number of classes of each; none for regression
 
     @classmethod
     def of(cls, data: Any, name: str) -> Self:
@@ -73,31 +80,37 @@ class Samples(NamedTuple):
             raise UserError(f"the {name} set holds a NaN or an infinity; leave those samples out")
         targets = targets.reshape(len(pairs), -1)
         if not classes:
-            return cls(inputs, targets, 0)
-        if targets.shape[1] > 1 or not torch.isin(targets, torch.arange(classes)).all():
+            return cls(inputs, targets)
+        heads = data.heads if isinstance(data, Pairs) else (classes,)
+        columns = zip(targets.T, map(torch.arange, heads), strict=False)
+        if targets.shape[1] != len(heads) or not all(torch.isin(*x).all() for x in columns):
             raise UserError(
                 f"the {name} set lists {classes} classes; make each target one whole number "
                 f"from 0 to {classes - 1}"
             )
-        return cls(inputs, targets[:, 0].long(), classes)
+        return cls(inputs, targets.long(), heads)
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], int]:
         """The shape of one input, and the size of a model's output."""
-        return tuple(self.inputs.shape[1:]), self.classes or self.targets.shape[1]
+        return tuple(self.inputs.shape[1:]), sum(self.heads) or self.targets.shape[1]
 
     def to(self, device: str) -> Self:
         return self._replace(inputs=self.inputs.to(device), targets=self.targets.to(device))
 
     def loss(self, outputs: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """The cross-entropy or the squared error of the `outputs` for some `rows`."""
-        return (F.cross_entropy if self.classes else F.mse_loss)(outputs, self.targets[rows])
+        if not self.heads:
+            return F.mse_loss(outputs, self.targets[rows])
+        by_head = map(F.cross_entropy, outputs.split(list(self.heads), -1), self.targets[rows].T)
+        return torch.stack(list(by_head)).sum()
 
     def scores(self, outputs: Tensor) -> dict[str, float]:
         """The `loss` of the outputs for all rows, and their `accuracy` or `r2`."""
         loss = self.loss(outputs)
-        if self.classes:
-            metric = {"accuracy": (outputs.argmax(-1) == self.targets).float().mean()}
+        if self.heads:
+            chosen = torch.stack([x.argmax(-1) for x in outputs.split(list(self.heads), -1)], -1)
+            metric = {"accuracy": (chosen == self.targets).all(-1).float().mean()}
         else:
             metric = {"r2": 1 - loss / self.targets.var(0, correction=0).mean()}
         return {name: value.item() for name, value in ({"loss": loss} | metric).items()}

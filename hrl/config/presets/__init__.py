@@ -6,7 +6,7 @@ No preset changes an environment's rewards, observations or rules.
 from typing import Any
 
 from hrl.config.algorithms import ALGORITHMS
-from hrl.config.presets import her, plan, traffic
+from hrl.config.presets import her, plan, team, traffic
 from hrl.config.presets.rows import ByLevel, ByPeriod, ByRole, Preset, Task, Values
 
 _FAST = {
@@ -322,6 +322,7 @@ PRESETS = [
     *traffic.ROWS,
     her.HER,
     her.HER._replace(policy="multi-fcnet", unasked=False),
+    team.TEAM,
     _hiro.on("AntGather", {"state_inputs": "all"}),  # it has no achieved_goal to hide
     _hiro,
     _hac.on("UR5", _UR5),

@@ -16,17 +16,19 @@ class Traits(NamedTuple):
     has_compute_reward: bool = False
     hints: frozenset[str] = frozenset()  # the keys of its observation that start with hint_
     action_size: int = 0  # of a goal task's action, or how many discrete actions it has
-    horizon: int | None = None  # a goal task's or a road's time limit, if it is known
-    state_size: int = 0  # the entries of a goal task's observation, without its goals and hints
+    horizon: int | None = None  # its time limit, if it is known
+    state_size: int = 0  # the entries of an agent's observation, without any goals and hints
+    discrete: bool = False  # its actions
+    batched: bool = False  # it steps many copies as one array
+    copies: int | None = None  # how many those are, if that is fixed
+    agents: int = 0  # the most that are present at once, if it is a team's environment
     # Of a road:
     step_length: float = 0.0  # the seconds of one step
     workload: float = 0.0  # the vehicle updates in one step, roughly
     acceleration: float = 1.0  # of the strongest action, in m/s2
     effect_time: float = 0.0  # the seconds for which an agent outlasts its vehicle
     open_road: bool = False  # its agents come and go
-    discrete: bool = False  # its actions
-    batched: bool = False  # it steps many copies as one array
-    twin: bool = False  # the run can train on a twin that does
+    twin: bool = False  # the run can train on a twin that is batched
 
 
 class Task(NamedTuple):
@@ -58,7 +60,8 @@ class Preset(NamedTuple):
             return self.values[algorithm]
         traits = task.traits()
         traits = traits._replace(horizon=horizon or traits.horizon, twin=twin and traits.twin)
-        return {**self.values[algorithm], **self.fitted(traits, algorithm)}
+        copies = {"num_envs": traits.copies} if traits.copies else {}
+        return {**self.values[algorithm], **self.fitted(traits, algorithm), **copies}
 
     def trains(self, policy: str, algorithm: str) -> bool:
         """Whether the row has values for this policy and algorithm."""

@@ -12,7 +12,6 @@ from hrl.config.fields import Effect, options
 from hrl.config.hierarchy import HierarchyConfig
 from hrl.config.learner import LevelConfig
 from hrl.config.run import LoopConfig
-from hrl.config.team import TeamConfig
 from hrl.errors import UserError, warn
 from hrl.experiments.plots.runs import LARGEST, Run, find_runs
 
@@ -56,8 +55,8 @@ class Group(NamedTuple):
 @cache
 def _defaults(algorithm: str) -> dict[str, Any]:
     """The defaults, for the settings that a run of an earlier release does not list."""
-    own = ALGORITHMS.get(algorithm, Algorithm("", LevelConfig)).configs
-    configs = *own, HierarchyConfig, TeamConfig, LoopConfig
+    own = ALGORITHMS.get(algorithm, Algorithm("", LevelConfig))
+    configs = *own.configs, HierarchyConfig, own.team, LoopConfig
     found = {name: option.default for config in configs for name, option in options(config).items()}
     del found["env_kwargs"]  # each of its keys is a setting
     return found
