@@ -88,8 +88,8 @@ class Part(NamedTuple):
             ) from None
         if value.shape != batch + self.shape:
             raise UserError(
-                f"{self} has shape {value.shape[len(batch) :]} but its space has shape {self.shape}; "
-                "make the two agree"
+                f"{self} has shape {value.shape[len(batch) :]} but its space has shape "
+                f"{self.shape}; make the two agree"
             )
         if self.categories is None:
             return value.reshape(*batch, -1)

@@ -5,9 +5,9 @@ An observation becomes one flat vector: `observation` first, other keys sorted, 
 Keys that start with `hint_` come next, and are read only if a setting names them.
 Under a shared policy, the agent's one-hot id may follow.
 
-Each entry of a discrete action is a *head* with a list of *choices*, and the policy gives the heads'
-one-hot vectors end to end. The flat observation then ends with the *action mask*, which is 1 for
-each choice that is allowed.
+Each entry of a discrete action is a *head* with a list of *choices*, and the policy gives the
+heads' one-hot vectors end to end. The flat observation then ends with the *action mask*, which is 1
+for each choice that is allowed.
 """
 
 from collections.abc import Callable, Mapping

@@ -10,15 +10,21 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
 from hrl.config.presets.rows import Task, Traits
+from hrl.config.team import TeamConfig
 from hrl.envs import registry
-from hrl.envs.adapters.wrappers import attribute, layers
+from hrl.envs.adapters.probes import random_actions
+from hrl.envs.adapters.wrappers import attribute, layers, probing
 from hrl.envs.array_batch import fixed_copies, is_batched
 from hrl.envs.spaces import action_leaves, is_hint, leaves
+from hrl.envs.teams.batch import TeamBatch
 from hrl.envs.teams.protocol import is_team
+from hrl.envs.teams.spec import TeamSpec
 from hrl.envs.traffic.names import has_twin
 from hrl.envs.traffic.scenario import TWIN, BaseScenario, OpenRoad
 from hrl.errors import UserError
 from hrl.seeding import globals_kept
+
+_PLAYED_STEPS = 256
 
 
 def is_built(env: Any) -> bool:
@@ -41,11 +47,27 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
     return Task(env if isinstance(env, str) else "", env_kwargs or {}, traits)
 
 
+def _time_limit(env: Any) -> int | None:
+    """A team's time limit, if random play soon meets it. PettingZoo has no way to declare one."""
+    envs = TeamBatch([env], TeamSpec.of(env, TeamConfig()))
+    generator, lengths = np.random.default_rng(0), []
+    with probing():
+        for _ in range(_PLAYED_STEPS):
+            if not envs.running[0]:
+                envs.reset([0], lambda _: len(lengths))
+            outcome = envs.step(random_actions(envs, generator))
+            lengths += [episode.steps for episode in outcome.episodes.values()]
+            if outcome.episodes and (outcome.ended & ~outcome.terminated).any():
+                return lengths[-1]
+    # Many environments report their time limit as a termination.
+    return lengths[0] if len(lengths) > 1 and len(set(lengths)) == 1 else None
+
+
 def _traits_of(env: Any) -> Traits:
     general = Traits(batched=is_batched(env), copies=fixed_copies(env))
     space, actions = env.observation_space, env.action_space
+    agents = list(getattr(env, "possible_agents", ()))
     if is_team(env):
-        agents = getattr(env, "possible_agents", ())
         general = general._replace(agents=getattr(env, "max_num_agents", len(agents)) or 1)
     if isinstance(scenario := attribute(env, "scenario"), BaseScenario):
         signals = "fixed" in scenario.controllers  # which keeps the lights' own program
@@ -61,12 +83,13 @@ def _traits_of(env: Any) -> Traits:
             discrete=not isinstance(scenario.spaces_of(None)[1], spaces.Box),
             twin=scenario.has_twin,
         )
-    if general.agents:
-        space, actions = (next(map(of_agent, agents), None) for of_agent in (space, actions))
+    if agents:
+        space, actions = space(agents[0]), actions(agents[0])
         with suppress(UserError):  # which training raises, with the agent's name
             size = sum(part.size for part, _ in leaves(space, ()))
             discrete = np.dtype(next(action_leaves(actions))[0].dtype).kind != "f"
             general = general._replace(state_size=size, discrete=discrete)
+            general = general._replace(horizon=_time_limit(env))
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()):
         return general
     limits = [x._max_episode_steps for x in layers(env) if isinstance(x, TimeLimit)]

@@ -83,7 +83,9 @@ class SAC(OffPolicyLearner):
     def variant(cls, config: SACConfig, discrete: bool, central: bool) -> type[BaseLearner]:
         if not discrete:
             return SAC
-        return GumbelSAC if central else DiscreteSAC
+        if not central:
+            return DiscreteSAC
+        return ExpectedSAC if config.q_per_action else GumbelSAC
 
     @cached_property
     def temperature(self) -> Temperature:
@@ -94,13 +96,13 @@ class SAC(OffPolicyLearner):
         return super()._actor_parameters() | {"log_temperature": self.temperature.log}
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | None]:
-        action, log_prob = self._sample_next(actor_input)
+        action, log_prob = self._sample(actor_input)
         if not self.config.use_entropy_reward:
             return action, None
         return action, -self.temperature(actor_input) * log_prob
 
-    def _sample_next(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
-        """The [B, A] next action in the soft value (Eq. 3), and its [B] log probability."""
+    def _sample(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
+        """The [B, A] action in the soft value (Eq. 3), and its [B] log probability."""
         return self.actor.sample(actor_input, self.generator)
 
     def frozen_action(self, actor_input: Tensor) -> Tensor:
@@ -110,7 +112,7 @@ class SAC(OffPolicyLearner):
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
-        action, log_prob = self.actor.sample(actor_input, self.generator)
+        action, log_prob = self._sample(actor_input)
         loss = losses.actor_loss(value(action), -self.temperature(actor_input) * log_prob, weight)
         alpha_loss, metrics = self._temperature_loss(actor_input, log_prob, weight)
         return loss + alpha_loss, action, metrics | {"actor_loss": loss.detach()}
@@ -154,11 +156,27 @@ class BoltzmannActor(DiscreteActor):
         return (value - best) / self.temperature(inputs).unsqueeze(-1)
 
 
-class DiscreteSAC(SAC):
-    """The critics give a Q-value for each action, so the policy and its expectations are exact."""
+class ExpectedSAC(SAC):
+    """The critics give a Q-value for each action, so expectations over the policy are exact."""
+
+    actor_class: ClassVar[Callable[..., Actor]] = CategoricalActor
+    has_q_per_action = True
+    actor: DiscreteActor  # type: ignore[assignment]
+
+    def _sample(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of each action, and the expected log probability."""
+        logits = self.actor.logits(actor_input)
+        return self.actor.probabilities(logits), -self.actor.entropy(logits)
+
+    def target_action(self, actor_input: Tensor) -> Tensor:
+        return self.current_action(actor_input)  # a sample, as the others' critics know them
+
+
+class DiscreteSAC(ExpectedSAC):
+    """Local critics see no more than the actor, so the best policy follows from them exactly."""
 
     actor_class, acts_by_critics = BoltzmannActor, True
-    actor: BoltzmannActor  # type: ignore[assignment]
+    actor: BoltzmannActor
 
     def _make_critics(self, input_size: int) -> Critics:
         for name, given in {
@@ -176,29 +194,20 @@ class DiscreteSAC(SAC):
     def _actor_parameters(self) -> dict[str, Tensor]:
         return {"log_temperature": self.temperature.log}
 
-    def _sample_next(self, actor_input: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of each action, and the expected log probability."""
-        logits = self.actor.logits(actor_input)
-        return self.actor.probabilities(logits), -self.actor.entropy(logits)
-
     def policy_value(self, actor_input: Tensor, value: OfAction) -> Tensor:
-        probability = self.actor.probabilities(self.actor.logits(actor_input))
-        return (probability * self.critics.q_for_actor(actor_input, self.actor.rule)).sum(-1)
+        return self.value(actor_input, self.actor.probabilities(self.actor.logits(actor_input)))
 
     def deterministic_value(self, actor_input: Tensor, critic_input: Tensor) -> Tensor:
-        action = self.actor(actor_input)
-        return (action * self.critics.q_for_actor(actor_input, self.actor.rule)).sum(-1)
+        return self.value(actor_input, self.actor(actor_input))
 
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
         """The policy follows from the critics, so this trains only the temperature."""
         with torch.no_grad():
-            logits = self.actor.logits(actor_input)
-        alpha_loss, metrics = self._temperature_loss(
-            actor_input, -self.actor.entropy(logits), weight
-        )
-        return alpha_loss, self.actor.probabilities(logits), metrics
+            probabilities, log_prob = self._sample(actor_input)
+        alpha_loss, metrics = self._temperature_loss(actor_input, log_prob, weight)
+        return alpha_loss, probabilities, metrics
 
     def parts(self) -> dict[str, Any]:
         held_by_actor = ("critics", "temperature")

@@ -11,12 +11,10 @@ from torch import Generator, Tensor
 
 from hrl.agents.off_policy import OffPolicyAgent
 from hrl.config.learner import TD3Config
-from hrl.errors import UserError
 from hrl.learners import losses
 from hrl.learners.base import BaseLearner, Metrics
 from hrl.learners.off_policy import OfAction, OffPolicyLearner
 from hrl.networks.actors import Actor, CategoricalActor, DeterministicActor
-from hrl.networks.critics import Critics, DiscreteCritics
 from hrl.networks.draws import normal_like
 from hrl.networks.optim import TargetNetwork
 
@@ -64,13 +62,8 @@ class TD3(DeterministicLearner):
     @classmethod
     def variant(cls, config: TD3Config, discrete: bool, central: bool) -> type[BaseLearner]:
         if not discrete:
-            if config.q_per_action:
-                raise UserError(
-                    "q_per_action is for discrete actions; leave it out, or in a hierarchy give "
-                    "it to the worker alone"
-                )
             return TD3
-        return DiscreteTD3 if config.q_per_action and not central else GumbelTD3
+        return DiscreteTD3 if config.q_per_action else GumbelTD3
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, None]:
         action = self.next_actor(actor_input)
@@ -124,15 +117,10 @@ class GumbelTD3(TD3):
 class DiscreteTD3(GumbelTD3):
     """The critics give a Q-value for each action, so the actor's expected value is exact."""
 
-    def _make_critics(self, input_size: int) -> Critics:
-        return DiscreteCritics(input_size, self.actor.action_size, self.config)
+    has_q_per_action = True
 
     def _differentiable(self, logits: Tensor) -> Tensor:
         return self.actor.probabilities(logits)
-
-    def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
-        rule = self.config.actor_value or self.default_actor_value
-        return (self.critics.q_for_actor(critic_input, rule) * action).sum(-1)
 
 
 LEARNER = TD3

@@ -42,7 +42,7 @@ class OtherAgents(NamedTuple):
     due: Tensor | None = None  # [M] they decide anew; None if all do
 
     def target_action(self) -> Tensor:
-        return self._acting(self.learner.next_action(self.actor_input)[0])
+        return self._acting(self.learner.target_action(self.actor_input))
 
     def current_action(self) -> Tensor:
         return self._acting(self.learner.current_action(self.actor_input))

@@ -54,10 +54,10 @@ class MonotonicMixer(Mixer):
     def __init__(self, slots: int, state_size: int, config: MonotonicMixerConfig) -> None:
         super().__init__(slots, state_size, config)
         units, hidden = config.mixer_size, config.hypernet_size
-        self.w1 = MLP([state_size, hidden, slots * units], layer_norm=False)
+        self.w1 = MLP([state_size, hidden, slots * units], layer_norm=True)
         self.b1 = MLP([state_size, units], layer_norm=False)
-        self.w2 = MLP([state_size, hidden, units], layer_norm=False)
-        self.b2 = MLP([state_size, units, 1], layer_norm=False)
+        self.w2 = MLP([state_size, hidden, units], layer_norm=True)
+        self.b2 = MLP([state_size, units, 1], layer_norm=True)
 
     def forward(self, q: Tensor, state: Tensor) -> Tensor:
         w1 = self.w1(state).unflatten(-1, (q.shape[-1], -1))

@@ -50,7 +50,7 @@ class MixingAgent(OffPolicyAgent):
     """One policy of the team. The first one is made to `lead`, and its update trains them all.
 
     Attributes:
-        steps: the leader's ring of the team's rewards and endings, in rows that match the policies'.
+        steps: the leader's ring of the team's rewards and endings. Its rows match the policies'.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -244,7 +244,7 @@ class MixingTeam(Team):
             next_observation=nothing,
             terminated=ended & (terminated | ~present).all(1),
             ended=ended,
-            present=present.any(1),
+            present=present.sum(1) > 0,
         )
         self.leader.steps.add(team, {}, [team.present])
         if self.leader.return_scaler:

@@ -7,6 +7,7 @@ from pettingzoo import ParallelEnv
 from toys import SMALL
 
 from hrl import OffPolicyRLAlgorithm
+from hrl.experiments.training import policy_class
 from hrl.multiagent import sac, td3
 
 FLAT_TEAM = {"TD3": td3.MultiFeedForwardPolicy, "SAC": sac.MultiFeedForwardPolicy}
@@ -134,9 +135,38 @@ class Split(Shifts):
         return self.payment
 
 
+class TwoSteps(Shifts):
+    """QMIX's two-step game (Rashid et al. 2018, section 5). The first agent picks a matrix.
+
+    One pays 7 whatever they do. The other pays 8 if both take action 1, and at most 1 otherwise.
+    """
+
+    def __init__(self):
+        super().__init__([(0, 2)] * 2)
+
+    def observation_space(self, agent):
+        return spaces.Discrete(3)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def observe(self, agent):
+        return self.stage if self.t else 0
+
+    def step(self, actions):
+        both = actions["a0"] + actions["a1"]
+        self.payment = 0 if not self.t else 7 if self.stage == 1 else [0, 1, 8][both]
+        self.stage = self.stage if self.t else 1 + actions["a0"]
+        return super().step(actions)
+
+    def pay(self, agent, action):
+        return self.payment
+
+
 def team(env, name="TD3", hierarchical=False, loop=(), **policy_kwargs):
-    policy = (HIERARCHY_TEAM if hierarchical else FLAT_TEAM)[name]
-    kwargs = SMALL | (GOALS if hierarchical else {}) | policy_kwargs
+    policy = policy_class("multi-hrl" if hierarchical else "multi-fcnet", name)
+    small = {"layers": [16]} if "PPO" in name else SMALL
+    kwargs = small | (GOALS if hierarchical else {}) | policy_kwargs
     return OffPolicyRLAlgorithm(policy, env, policy_kwargs=kwargs, **dict(loop))
 
 

@@ -85,6 +85,9 @@ CASES = {  # the module, its policy, the environment, and the policy's settings
     "maddpg-discrete": ("multiagent.sac", TEAM, Doors, CENTRAL),
     "team-hierarchy": ("multiagent.td3", TEAM_LEVELS, Shifts, CENTRAL | GOALS),
     "mappo": ("multiagent.ppo", TEAM, Shifts, CENTRAL | PPO),
+    "dqn": ("dqn", FLAT, "CartPole-v1", MEMORY | {"normalize_returns": True}),
+    "qmix": ("multiagent.qmix", TEAM, Doors, MEMORY | {"normalize_returns": True}),
+    "facmac": ("multiagent.facmac", TEAM, lambda: Shifts(state=True), {"shared": False}),
     "team-a2c": ("multiagent.a2c", TEAM, Unequal, {}),
 }
 ROLLOUTS = ("own", "ppo", "trpo", "vpg", "trac", "merlin", "a2c")

@@ -14,6 +14,7 @@ from toys import FLAT, batch_at, collected
 from hrl import OffPolicyRLAlgorithm, load_policy
 from hrl.networks import actors
 from hrl.networks.draws import gumbel_like
+from hrl.networks.heads import MultiCategorical
 from hrl.sac import discrete_target_entropy
 
 BRISK = {"layers": [32], "batch_size": 64, "actor_lr": 1e-2, "critic_lr": 1e-2, "tau": 0.1}
@@ -40,7 +41,7 @@ class Corridor(gymnasium.Env):
 
 def test_entropy_ignores_forbidden_actions():
     logits = tensor([[0, math.log(3), -1e9]])
-    assert actors.entropy(logits).item() == pytest.approx(
+    assert MultiCategorical(logits, [3]).entropy().item() == pytest.approx(
         0.25 * math.log(4) + 0.75 * math.log(4 / 3)
     )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
@@ -15,6 +16,7 @@ from toys import FLAT, HIERARCHY, ROOT, SMALL, run_python
 
 from hrl import Method, OffPolicyRLAlgorithm, load_policy
 from hrl.cli.main import main
+from hrl.experiments.training import policy_class
 from hrl.multiagent import sac
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 
@@ -70,8 +72,12 @@ class Table(ParallelEnv):
 
 def saved(name, policy, env, **settings):
     """A checkpoint with learned scaling, and weights large enough that every input matters."""
-    algorithm = OffPolicyRLAlgorithm(policy, env, nb_train_steps=0, policy_kwargs=SMALL | settings)
-    algorithm.learn(1, seed=0, initial_exploration_steps=40)
+    if "PPO" in policy.algorithm:
+        algorithm = OffPolicyRLAlgorithm(policy, env, nb_rollout_steps=40, policy_kwargs=settings)
+        algorithm.learn(40, seed=0)
+    else:
+        algorithm = OffPolicyRLAlgorithm(policy, env, None, 0, policy_kwargs=SMALL | settings)
+        algorithm.learn(1, seed=0, initial_exploration_steps=40)
     generator = torch.Generator().manual_seed(0)
     for weights in algorithm._policy.controller.parameters():
         weights.data.normal_(0, 0.35, generator=generator)
@@ -105,7 +111,11 @@ def episodes(checkpoint, dice):
 
 @pytest.mark.parametrize(
     "names",
-    [["tower", "flat", "shared"], pytest.param(["padded", "apart"], marks=pytest.mark.slow)],
+    [
+        ["tower", "flat", "shared"],
+        ["dqn", "qmix", "mappo"],
+        pytest.param(["padded", "apart", "vdn", "ippo", "facmac"], marks=pytest.mark.slow),
+    ],
 )
 def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names):
     goals, twins = Dice(GOALS, LOPSIDED), {name: Dice(PLANE, CHOICES) for name in "ab"}
@@ -139,9 +149,18 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
             {"_x_1": ["x/1"], "_y": ["y"]},
         ),
     }
+    alone = Dice(PLANE, CHOICES)
+    heads = {"x/1": alone, "y": Dice(box([0], [3]), spaces.Discrete(3, start=4))}
+    for name, dice in {"qmix": heads, "vdn": heads, "ippo": heads, "mappo": unlike}.items():
+        cases[name] = None, dice, {"_x_1": ["x/1"], "_y": ["y"]}
+    cases |= {"facmac": cases["mappo"], "dqn": (None, {"": alone}, {"": [""]})}
     expected = {}
     for name in names:
         checkpoint, dice, files = cases[name]
+        if checkpoint is None:
+            memory = {"lstm_size": 2} if name in ("dqn", "qmix") else {}
+            policy = policy_class("multi-fcnet", name.upper())
+            checkpoint = saved(name, policy, dice.get("") or Table(dice), **memory)
         main(["export", str(checkpoint), "--out", f"out/{name}.onnx"])
         records = episodes(checkpoint, dice)
         for suffix, agents in files.items():
@@ -168,6 +187,21 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
         assert played == pytest.approx(actions, abs=1e-4), model
         assert len(np.unique(actions, axis=0)) > 2
         assert str(ROOT).encode() not in Path(model).read_bytes()
+
+
+def test_each_part_of_a_tuple_action_is_an_output():
+    actions = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Dict(k=spaces.MultiBinary(2))])
+    checkpoint = saved("a", FLAT["TD3"], Dice(PLANE, actions))
+    main(["export", str(checkpoint), "--out", "a.onnx"])
+    session, policy = onnxruntime.InferenceSession("a.onnx"), load_policy(checkpoint)
+    seen = np.random.default_rng(0).uniform(PLANE.low, PLANE.high, (20, 2)).astype("f4")
+
+    first, second = session.run(None, {"observation": seen, "action_mask": np.ones((20, 7), "f4")})
+
+    assert [output.name for output in session.get_outputs()] == ["action/0", "action/1/k"]
+    for row, action in enumerate(map(policy.act, seen)):
+        assert actions.contains((first[row], {"k": second[row]}))
+        assert (first[row], second[row].tolist()) == (action[0], action[1]["k"].tolist())
 
 
 def refusal(capsys, *words):

@@ -1,5 +1,7 @@
 """Success and action masks count in every form that environments give them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -34,5 +36,7 @@ def test_only_single_numbers_of_info_are_kept():
 )
 def test_the_mask_of_a_multi_discrete_action_may_come_in_unequal_parts(mask):
     spec = AgentSpec.from_spaces(spaces.Box(0, 1, (1,)), spaces.MultiDiscrete([2, 3]), {}.get)
-    # Of the six pairs in order, only (1, 0) and (1, 2) are allowed.
-    assert spec.flatten([0.5], {"action_mask": mask}).tolist() == [0.5, 0, 0, 0, 1, 0, 1]
+    assert spec.flatten([0.5], {"action_mask": mask}).tolist() == [0.5, 0, 1, 1, 0, 1]
+    # Under one head for the six pairs, only (1, 0) and (1, 2) are allowed.
+    joint = replace(spec, one_head=True)
+    assert joint.flatten([0.5], {"action_mask": mask}).tolist() == [0.5, 0, 0, 0, 1, 0, 1]

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 from filelock import FileLock
+from gymnasium import make_vec
 from team_toys import Doors, Shifts, Unequal, team
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import FLAT, HIERARCHY, ROOT, SMALL, Counter, Slider, batch_at, rows_of, run_python, same
@@ -109,6 +110,7 @@ def usual_ctrl_c():
 
 
 SHIFTS = [(0, 2), (0, 9), (1, 9), (3, 5)]
+MEMORY = {"lstm_size": 3, "sequence_length": 3, "td_lambda": 0.9, "prioritized_replay": True}
 BUILDERS = {
     "held-actions": lambda: OffPolicyRLAlgorithm(
         FLAT["TD3"], "CartPole-v1", num_envs=3, policy_kwargs=SMALL | {"action_repeat": 3}
@@ -130,6 +132,22 @@ BUILDERS = {
         shared=True,
         maddpg=True,
     ),
+    "dqn": lambda: team("CartPole-v1", "DQN", normalize_returns=True, **MEMORY),
+    "vdn": lambda: team(partial(Doors, length=7), "VDN", shared=False, loop={"num_envs": 2}),
+    "qmix": lambda: team(
+        partial(Doors, shifts=SHIFTS, length=7), "QMIX", normalize_returns=True, **MEMORY
+    ),
+    "facmac": lambda: team(partial(Shifts, SHIFTS, 7, slots=3, state=True), "FACMAC", n_step=2),
+    "foraging": lambda: team("lbforaging:Foraging-5x5-2p-1f-v3", "QMIX", loop={"horizon": 7}),
+    "vmas": lambda: team("vmas:dispersion", "FACMAC", loop={"num_envs": 3, "horizon": 7}),
+    "vector": lambda: team(partial(make_vec, "CartPole-v1", 3, "sync"), "DQN"),
+    "ippo": lambda: team(partial(Doors, length=7), "IPPO", loop={"nb_rollout_steps": 8}),
+    "mappo": lambda: team(
+        partial(Unequal, SHIFTS[:2], 7, state=True),
+        "MAPPO",
+        loop={"nb_rollout_steps": 8},
+        final_entropy_penalty=0.1,
+    ),
     "open-road": lambda: team("multiagent-merge-v2", loop={"horizon": 9}, shared=True),
 }
 
@@ -140,8 +158,9 @@ def test_interrupts_at_any_step_change_nothing(name):
     def learn(log_dir, interrupted_at=None):
         algorithm = BUILDERS[name]()
         interrupt_at(algorithm, interrupted_at)
+        warm_up = None if "ppo" in name else 42
         try:
-            algorithm.learn(90, log_dir, 5, 36, initial_exploration_steps=42, resume=True)
+            algorithm.learn(90, log_dir, 5, 36, initial_exploration_steps=warm_up, resume=True)
         finally:
             algorithm.close()
 

@@ -3,13 +3,15 @@
 import threading
 import time
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
-from toys import FLAT, HIERARCHY, SMALL, Slider, same, tensors
+from team_toys import Doors, Shifts
+from toys import FLAT, HIERARCHY, SMALL, Levers, Slider, same, tensors
 
-from hrl import OffPolicyRLAlgorithm, ddpg, sarsa
+from hrl import OffPolicyRLAlgorithm, ddpg, dqn, sarsa
+from hrl.multiagent import facmac, qmix
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 from hrl.networks import optim
 from hrl.runtime import kernel_traces, overlap
@@ -53,6 +55,7 @@ HAC = {
     **{"hindsight": True, "subgoal_penalty": 3, "early_return": True, "final_reward": True},
     **{"intrinsic_reward_type": "sparse", "context_hindsight_rate": 0.5, "num_levels": 3},
 }
+SHIFTS = [(0, 2), (0, 9), (3, 5)]
 MEMORY = {"lstm_size": 3, "sequence_length": 3, "td_lambda": 0.9, "prioritized_replay": True}
 LEARNERS = {
     "flat": (FLAT["TD3"], Slider, {"use_huber": True, "l2_penalty": 0.1}),
@@ -67,6 +70,10 @@ LEARNERS = {
     "tasks": (FLAT["SAC"], "FlipMatch", {"prioritized_replay": True, "std_form": "softplus"}),
     "vector": (ddpg.FeedForwardPolicy, "TugMatch", MEMORY | {"reward_weights": [1, -2]}),
     "sarsa": (sarsa.FeedForwardPolicy, "Match", {"clear_buffer": True, "batch_size": 1}),
+    "dqn": (dqn.FeedForwardPolicy, "CartPole-v1", MEMORY | {"normalize_returns": True}),
+    "heads": (FLAT["SAC"], Levers, {}),
+    "qmix": (qmix.MultiFeedForwardPolicy, partial(Doors, shifts=SHIFTS, length=7), MEMORY),
+    "facmac": (facmac.MultiFeedForwardPolicy, partial(Shifts, SHIFTS, 7, state=True), {}),
     "maddpg": (MultiFeedForwardPolicy, "pettingzoo:mpe2.simple_spread_v4", {"maddpg": True}),
 }
 
@@ -77,7 +84,8 @@ def trained(name, **loop):
     kwargs = (
         SMALL | {"buffer_size": 50} | kwargs | ({"meta_period": 2} if policy.hierarchical else {})
     )
-    algorithm = OffPolicyRLAlgorithm(policy, env, meta_update_freq=1, policy_kwargs=kwargs, **loop)
+    loop |= {"meta_update_freq": 1} if policy.hierarchical else {"nb_rollout_steps": 1}
+    algorithm = OffPolicyRLAlgorithm(policy, env, policy_kwargs=kwargs, **loop)
     algorithm.learn(25, seed=3, initial_exploration_steps=40)
     return algorithm
 

@@ -94,6 +94,26 @@ class Slider(gymnasium.Env):
         return self.observe(speed[0]), reward, False, self.t >= 12, {"success": reward > -0.5}
 
 
+class Levers(gymnasium.Env):
+    """Each entry of the action earns 1 if it equals its cue. A random wrong value is masked."""
+
+    def __init__(self, counts=(3, 3, 2, 4)):
+        self.counts, self.action_space = np.array(counts), spaces.MultiDiscrete(counts)
+        self.observation_space = spaces.Tuple([spaces.Discrete(n) for n in counts])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cues = self.np_random.integers(self.counts)
+        self.barred = (self.cues + self.np_random.integers(1, self.counts)) % self.counts
+        masks = [np.arange(n) != k for n, k in zip(self.counts, self.barred, strict=True)]
+        return tuple(self.cues), {"action_mask": masks}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert (action != self.barred).all(), "a masked value was chosen"
+        return tuple(self.cues), float((action == self.cues).sum()), True, False, {}
+
+
 def collected(policy, env, steps, policy_kwargs=(), seed=0, **loop):
     """A policy whose replay holds `steps` steps, the last one its own, and that never updated."""
     kwargs = SMALL | dict(policy_kwargs)

@@ -36,7 +36,7 @@ _MAX_REGRESSION_SIZE = 128  # entries of an observation; a larger one is taken f
 
 
 def is_vector(env: Any) -> bool:
-    """Whether `env` steps several copies at once, as Gymnasium's and SB3's vector environments do."""
+    """Whether `env` is a vector environment, Gymnasium's or another library's."""
     kind = hasattr(env, "single_action_space") or hasattr(env, "step_wait")
     return kind and hasattr(env, "num_envs")
 

@@ -106,7 +106,8 @@ def follows_epymarl(env: Any) -> bool:
         return False
     with probing(), suppress(Exception):  # then it is one agent's, and fails in a checked call
         env.reset(seed=0)
-        return np.shape(env.step(deepcopy(env.action_space).sample())[1]) == (agents,)
+        rewards: Any = env.step(deepcopy(env.action_space).sample())[1]
+        return np.shape(rewards) == (agents,)
     return False
 
 

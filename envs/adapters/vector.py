@@ -79,9 +79,14 @@ class _VectorCopies(Copies):
         space, rows = self._env.single_observation_space, []
         for i, row in enumerate(iterate(self._env.observation_space, observation)):
             rows.append(info["final_obs"][i] if self._ended[i] else row)
-        successors = concatenate(space, rows, create_empty_array(space, self.count))
+        successors = _stacked(space, rows)
         own = {key: value for key, value in info.items() if "final_" not in key}
         return Seen([successors], [_merged(own, info.get("final_info", {}), self._ended)])
+
+
+def _stacked(space: gymnasium.Space, rows: Sequence[Any]) -> Any:
+    empty: Any = create_empty_array(space, len(rows))
+    return concatenate(space, rows, empty)
 
 
 def _merged(info: Mapping[str, Any], final: Mapping[str, Any], ended: np.ndarray) -> dict[str, Any]:
@@ -114,7 +119,7 @@ class _ResetByMask(_VectorCopies):
         seed: Any = [own.get(i) for i in range(self.count)] if self._takes_seeds else own[which[0]]
         seen = self._note(*self._env.reset(seed=seed, options={"reset_mask": mask}))
         self._ended, self._steps = self._ended & ~mask, self._steps * ~mask
-        for i in () if self._takes_seeds else np.flatnonzero(running):
+        for i in () if self._takes_seeds else np.flatnonzero(running).tolist():
             if not data_equivalence(row_of(before, i), row_of(seen.observations[0], i), exact=True):
                 raise UserError(
                     'the vector environment does not reset itself, and options["reset_mask"] '
@@ -172,8 +177,7 @@ class FirstCopy(gymnasium.Env):
         return deepcopy(row_of(observation, 0)), info_of(info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        space, count = self.action_space, self.fixed_copies
-        actions = concatenate(space, [action] * count, create_empty_array(space, count))
+        actions = _stacked(self.action_space, [action] * self.fixed_copies)
         ((observation,), (info,)), rewards, *flags = self._copies.step([actions])
         terminated, truncated = (bool(flag[0]) for flag in flags)
         return row_of(observation, 0), rewards[0, 0], terminated, truncated, info_of(info, 0)

@@ -78,7 +78,7 @@ class VmasTeam(ParallelEnv):
                 "its own, or a function that calls vmas.make_env as my_module:make_env"
             )
 
-        def build(**options: Any) -> Self:
+        def build(**options: Any) -> Any:
             if "num_envs" in options:
                 raise UserError("num_envs is the run's setting; move it out of env_kwargs")
             make = partial(vmas.make_env, scenario, **options)

@@ -222,7 +222,7 @@ def common_spec(specs: Sequence[AgentSpec], aligns_goals: bool = False) -> Agent
     for own, spec in zip(ends, specs, strict=True):
         own[:, _places(spec, parts, block)] = spec.observation_bounds
     width = max(spec.action_size for spec in specs)
-    heads = np.max(list(zip_longest(*(spec.heads for spec in specs), fillvalue=0)) or [[0]], 1)
+    heads = np.max(list(zip_longest(*(spec.heads for spec in specs), fillvalue=0)) or [(0,)], 1)
     unit = np.ones(width)
     common = AgentSpec(
         parts=parts,

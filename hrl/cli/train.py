@@ -45,6 +45,7 @@ def command(words: Sequence[str], prog: str) -> None:
     """`hrl train`. `--policy` decides which flags there are, so it is read first."""
     parser = Parser(prog=prog, add_help=False)
     parser.add_argument("--policy", choices=POLICIES)
+    parser.add_argument("--alg", type=str.upper)
     parser.add_argument("--config")
     parser.add_argument("--log_dir")
     parser.add_argument("--resume", action="store_true")
@@ -54,7 +55,9 @@ def command(words: Sequence[str], prog: str) -> None:
         resumed = chosen.resume and chosen.log_dir and begun_in(Path(chosen.log_dir))
         record = resumed if chosen.config is None else _record_at(chosen.config)
         by_class = {kind.class_name: name for name, kind in POLICIES.items()}
-        policy = by_class.get(record.policy_name, "fcnet") if record else "fcnet"
+        for_teams = chosen.alg in ALGORITHMS and ALGORITHMS[chosen.alg].over
+        policy = policy_named(False, bool(for_teams))
+        policy = by_class.get(record.policy_name, policy) if record else policy
     whole = make_parser(policy, f"{prog} --policy {policy}")
     whole.add_argument("--policy", help=SUPPRESS)
     train(whole.read(words, strict=True), POLICIES[policy].base_dir, policy)

@@ -138,7 +138,7 @@ _qmix = _dqn._replace(
 )
 _facmac = _qmix._replace(
     module="facmac",
-    level=q_learning.FACMACConfig,
+    level=learner.TD3Config,
     network=q_learning.PaddedNetworkConfig,
     unused=("meta_update_freq",),
     over="td3",

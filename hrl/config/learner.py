@@ -18,6 +18,9 @@ TOP_IS_ON_POLICY = When(lambda levels: levels[0].is_on_policy, "--on_policy").be
 NEURAL_BASELINE = ~equals("baseline", "linear")
 _STOCHASTIC = on("is_stochastic", "a stochastic actor")
 _LEARNED_TEMPERATURE = [_STOCHASTIC, ~given("fixed_alpha")]
+_HAS_ACTOR = When(
+    lambda is_stochastic, centralises: centralises or not is_stochastic, "central critics in SAC"
+)
 _CONVOLVES = equals("model_type", "conv")
 _HAS_IMAGE = on("image_size", "--model_type conv or --ignore_image")
 _LSTM = When(
@@ -363,7 +366,7 @@ class TD3Config(LevelConfig):
     """The standard deviation of target policy smoothing, in half-ranges of the action."""
     target_noise_clip: float = setting(0.5, ge=0)
     """The smoothing noise is clipped to this, in the same unit."""
-    q_per_action: bool = setting(False, effect=Effect.SHAPE, needs=[~on("maddpg")])
+    q_per_action: bool = setting(False, effect=Effect.SHAPE, needs=[_HAS_ACTOR])
     """For discrete actions, the critics have one output for each action, and the actor follows
     their exact expectation in place of a Gumbel-softmax sample."""
 
@@ -388,6 +391,7 @@ class SACConfig(LevelConfig):
     )
     """The policy's standard deviation is this function of a network output, or is a parameter that
     all states share."""
+    q_per_action: bool = like(TD3Config, "q_per_action", False)
     min_log_std: float = setting(-20.0, needs=[_STOCHASTIC])
     """The lower bound on the log standard deviation."""
     max_log_std: float = setting(2.0, needs=[_STOCHASTIC])
@@ -419,6 +423,7 @@ class DDPGConfig(TD3Config):
 class SARSAConfig(SACConfig):
     """SARSA, with an actor for continuous actions."""
 
+    _unused = ("q_per_action",)
     stochastic: bool = setting(False, effect=Effect.SHAPE)
     """Use SAC's stochastic actor and temperature in place of DDPG's deterministic actor."""
     on_policy: bool = setting(False)

@@ -88,6 +88,9 @@ class OnPolicyConfig(DistributionConfig):
     )
     """With regularized, the entropy bonus enters the objective; with max, it enters the rewards. If
     unset, --ent_coef decides."""
+    final_entropy_penalty: float = setting(0.0, ge=0)
+    """The weight of a penalty on entropy, which rises from 0 over the second half of the run. The
+    policy that is trained then nears its likeliest actions, by which it is evaluated."""
     use_softplus_entropy: bool = setting(False, needs=[on("ent_coef")])
     """Use the softplus of the entropy, which is positive."""
     stop_entropy_gradient: bool = setting(False, needs=[on("ent_coef")])
@@ -267,6 +270,7 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
     _unused = (
         *OnPolicyConfig._unused,
         *(*_OF_MEMORY, "n_minibatches", "vf_coef", "max_shift", "cliprange_vf"),
+        "final_entropy_penalty",
     )
     learning_rate: float = like(OnPolicyConfig, "learning_rate", 5e-3)
     n_opt_epochs: int = like(OnPolicyConfig, "n_opt_epochs", 1)
@@ -277,7 +281,7 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
 class MAMLTRPOConfig(MAMLConfig, TRPOConfig):
     """MAML whose outer step is TRPO's."""
 
-    _unused = (*TRPOConfig._unused, *_OF_MEMORY, "final_lr_scale")
+    _unused = (*TRPOConfig._unused, *_OF_MEMORY, "final_lr_scale", "final_entropy_penalty")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -121,6 +121,11 @@ class PolicySettings:
         return bool(self.hierarchy and self.hierarchy.centralized_value_functions)
 
     @property
+    def centralises(self) -> bool:
+        """Whether critics see other levels or other agents."""
+        return self.centralises_levels or bool(self.team and self.team.maddpg)
+
+    @property
     def draws_positions(self) -> bool:
         """Whether it samples positions, and so needs their bounds."""
         levels = self.hierarchy

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from hrl.config.fields import all_but, like, setting
-from hrl.config.learner import ExperienceConfig, LevelConfig, NetworkConfig, TD3Config
+from hrl.config.learner import ExperienceConfig, LevelConfig, NetworkConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +61,3 @@ class DQNConfig(LevelConfig):
     final_lr_scale: float = like(LevelConfig, "final_lr_scale", 0.1)
     actor_average_rate: float = like(LevelConfig, "actor_average_rate", 0.01)
     tau: float = like(LevelConfig, "tau", 0.02)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FACMACConfig(TD3Config):
-    """FACMAC (Peng et al. 2021), whose critics take the action as an input."""
-
-    _unused = ("q_per_action",)

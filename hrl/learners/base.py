@@ -10,11 +10,17 @@ from torch import Tensor
 
 from hrl.config.algorithms import ALGORITHMS
 from hrl.config.learner import LevelConfig
+from hrl.errors import UserError
 from hrl.networks.actors import Actor
 from hrl.networks.layers import LSTM
 from hrl.networks.optim import Adam, BaseOptimiser, OwnOptimiser
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
+
+
+def second_half(progress: float) -> float:
+    """The fraction of the run's second half that is done."""
+    return min(max(2 * progress - 1, 0), 1)
 
 
 class BaseLearner(ABC):
@@ -58,9 +64,8 @@ class BaseLearner(ABC):
 
     def anneal(self, progress: float) -> None:
         """Decay the learning rates linearly over the run's second half. `progress` is in [0, 1]."""
-        decay = min(max(2 * progress - 1, 0), 1)
         for optimiser in self.optimisers.values():
-            optimiser.lr_scale = 1 - decay * (1 - self.config.final_lr_scale)
+            optimiser.lr_scale = 1 - second_half(progress) * (1 - self.config.final_lr_scale)
 
     @abstractmethod
     def parts(self) -> dict[str, Any]:
@@ -86,6 +91,11 @@ def learner_class(
     algorithm: str, config: LevelConfig, discrete: bool = False, central: bool = False
 ) -> type[BaseLearner]:
     """The fitting variant of the `LEARNER` in the module that the algorithm's row names."""
+    if getattr(config, "q_per_action", False) and not discrete:
+        raise UserError(
+            "q_per_action is for discrete actions; leave it out, or in a hierarchy give it to the "
+            "worker alone"
+        )
     row = ALGORITHMS[algorithm]
     module = import_module(f"hrl.{row.over or row.module}")
     return module.LEARNER.variant(config, discrete, central)

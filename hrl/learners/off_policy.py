@@ -11,7 +11,7 @@ from hrl.config.learner import LevelConfig
 from hrl.learners import losses
 from hrl.learners.base import BaseLearner, Metrics
 from hrl.networks.actors import Actor
-from hrl.networks.critics import Critics
+from hrl.networks.critics import Critics, DiscreteCritics
 from hrl.networks.layers import with_rnn_state
 from hrl.networks.optim import TargetNetwork
 from hrl.runtime.kernel_traces import run_eagerly
@@ -55,6 +55,7 @@ class OffPolicyLearner(BaseLearner):
     """An actor-critic. A subclass supplies `next_action` and `actor_objective`."""
 
     default_actor_value: ClassVar[str] = "min"
+    has_q_per_action: ClassVar[bool] = False
 
     def __init__(
         self, actor: Actor, critic_input_size: int, config: LevelConfig, actor_update_freq: int
@@ -70,6 +71,8 @@ class OffPolicyLearner(BaseLearner):
 
     def _make_critics(self, input_size: int) -> Critics:
         actions = self.actor.action_size
+        if self.has_q_per_action:
+            return DiscreteCritics(input_size, actions, self.config)
         return Critics(input_size + actions, 1, self.config, actions)
 
     def _actor_parameters(self) -> dict[str, Tensor]:
@@ -83,6 +86,10 @@ class OffPolicyLearner(BaseLearner):
     @abstractmethod
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, Tensor | None]:
         """The [B, A] action that a TD target bootstraps from, and any [B] entropy bonus."""
+
+    def target_action(self, actor_input: Tensor) -> Tensor:
+        """The action that this actor contributes to another agent's TD target in MADDPG."""
+        return self.next_action(actor_input)[0]
 
     def current_action(self, actor_input: Tensor) -> Tensor:
         """The action that this actor contributes to another agent's actor loss in MADDPG."""
@@ -229,7 +236,7 @@ class OffPolicyLearner(BaseLearner):
     def value(self, critic_input: Tensor, action: Tensor) -> Tensor:
         """[B] the Q-value of `action` that the actor maximises, as `actor_value` says."""
         rule = self.config.actor_value or self.default_actor_value
-        return self.critics.q_for_actor(torch.cat([critic_input, action], -1), rule).squeeze(-1)
+        return self.critics.value_for_actor(critic_input, action, rule)
 
     def update_targets(self, tau: float) -> None:
         for target in self.targets:

@@ -83,6 +83,10 @@ class Critics(MLP):
         values, weights = values.mean(0) if rule == "mean" else values, self.reward_weights
         return values if weights is None else (_along_components(weights, values) * values).sum(0)
 
+    def value_for_actor(self, inputs: Tensor, action: Tensor, rule: str) -> Tensor:
+        """[B] that Q-value of [B, A] actions."""
+        return self.q_for_actor(torch.cat([inputs, action], -1), rule).squeeze(-1)
+
 
 class DiscreteCritics(Critics):
     """Critics with one output for each action. `action` is one-hot, or holds probabilities."""
@@ -92,3 +96,6 @@ class DiscreteCritics(Critics):
 
     def pessimistic(self, inputs: Tensor, action: Tensor) -> Tensor:
         return (pessimistic(self.values(inputs), self.reward_weights) * action).sum(-1)
+
+    def value_for_actor(self, inputs: Tensor, action: Tensor, rule: str) -> Tensor:
+        return (self.q_for_actor(inputs, rule) * action).sum(-1)

@@ -35,7 +35,7 @@ def log_softmax(logits: Tensor, heads: Sequence[int]) -> Tensor:
 class MultiCategorical(Distribution):
     """Independent categorical distributions, one for each head."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, logits: Tensor, heads: Sequence[int]) -> None:
         super().__init__(logits.shape[:-1], logits.shape[-1:], validate_args=False)

@@ -55,7 +55,7 @@ class OtherCopies(UserError):
 
     def __init__(self, copies: Any, asked: int) -> None:
         super().__init__(
-            f"num_envs is {asked}, and the vector environment has {copies} copies; leave num_envs out"
+            f"num_envs is {asked}, and the vector environment has {copies} copies; leave it out"
         )
         self.copies = copies
 

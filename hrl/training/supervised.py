@@ -48,7 +48,7 @@ _GROUPS = ("model", "optimiser")
 
 
 class Pairs(list):
-    """(Input, target) pairs whose target has a label for each of several `heads`, if there are any."""
+    """(Input, target) pairs whose target has a label for each of the `heads`, if any."""
 
     def __init__(self, heads: tuple[int, ...]) -> None:
         self.heads, self.classes = heads, range(sum(heads))

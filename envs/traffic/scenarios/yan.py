@@ -24,6 +24,9 @@ _GENTLY = 0.75  # the share of its full acceleration with which a hand rule hold
 _SIGHT = 100.0
 _COLLISION_COST = 5.0  # for each vehicle in it
 _NEVER = 0  # a lane-change mode
+# A speed mode with all of SUMO's checks but its limit on braking, which would keep a commanded
+# vehicle from the emergency stops that humans make.
+_SAFE_SPEED_FIRST = 27
 _CELLS = 10  # along a road, in its global state
 
 
@@ -184,6 +187,7 @@ class Outflow(ThreeActions, OpenRoad):
             warm_up=round(self.warm_up / self.dt),
             lane_change_mode=_NEVER,
             automated_lane_change_mode=_NEVER,
+            speed_mode=_SAFE_SPEED_FIRST,
             **more,
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 Values = Mapping[str, Any]
+PPOS = ("PPO", "IPPO", "MAPPO")  # one learner, which presets treat alike
 
 
 class Traits(NamedTuple):

@@ -2,11 +2,15 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import Preset, Traits, Values
+from hrl.config.presets.rows import PPOS, Preset, Traits, Values
 
-_ENVIRONMENTS, _BATCHED_ENVIRONMENTS = 16, 64
+_ENVIRONMENTS, _BATCHED_ENVIRONMENTS = 32, 128
+_STEPS, _AGENT_STEPS = 1_000_000, 3_000_000  # a larger team takes fewer steps, which each cost more
+_FEWEST_STEPS = 200_000
 _EVALUATIONS, _LOGS = 5, 8  # the latter for each evaluation
-_BUFFER_ENTRIES = 250_000_000  # 1 GB
+_BUFFER_STEPS, _BUFFER_ENTRIES = 500_000, 250_000_000  # the latter is 1 GB
+_ROWS = 384  # of a minibatch, each of which is one agent's step
+_LONG_HORIZON = 300  # stands in for a time limit that is not known
 
 _COMMON = {
     "evaluate": True,
@@ -18,42 +22,43 @@ _COMMON = {
 }
 _OFF_POLICY = _COMMON | {
     "initial_exploration_steps": 8000,
+    "nb_rollout_steps": 32,
     "normalize_returns": True,
     "critic_layer_norm": True,
     "actor_average_rate": 0.01,
-    "actor_value": "mean",
-    "actor_lr": 1e-3,
     "critic_lr": 1e-3,
-    "tau": 0.02,
-    "gamma": 0.97,
+    "tau": 0.05,
+    "n_step": 4,
 }
-_ONE_AT_A_TIME = _OFF_POLICY | {"batch_size": 256, "n_step": 3}
-_MIXING = _OFF_POLICY | {"batch_size": 32, "td_lambda": 0.6}
-_PPO = _COMMON | {"gamma": 0.97, "lam": 0.9}
-_TEAM = {
-    "TD3": _ONE_AT_A_TIME,
-    "SAC": _ONE_AT_A_TIME | {"initial_temperature": 0.02, "use_entropy_reward": False},
-    "DQN": _ONE_AT_A_TIME,
-    **dict.fromkeys(("VDN", "QMIX", "FACMAC"), _MIXING),
-    **dict.fromkeys(("PPO", "IPPO", "MAPPO"), _PPO),
-}
+_DQN = _OFF_POLICY | {"exploration_fraction": 0.2}
+_ACTOR_CRITIC = _OFF_POLICY | {"actor_lr": 1e-3, "actor_value": "mean"}
+_TD3 = _ACTOR_CRITIC | {"noise": 0.2}
+_SAC = _ACTOR_CRITIC | {"initial_temperature": 0.02, "use_entropy_reward": False}
+_PPO = _COMMON | {"lam": 0.9, "learning_rate": 1e-3, "n_opt_epochs": 5, "n_minibatches": 8}
+_MIXERS = {"VDN": _DQN, "QMIX": _DQN, "FACMAC": _TD3}
+_TEAM = {"TD3": _TD3, "SAC": _SAC, "DQN": _DQN, **_MIXERS, **dict.fromkeys(PPOS, _PPO)}
 
 
 def _fitted(traits: Traits, algorithm: str) -> Values:
-    copies = traits.copies or (_BATCHED_ENVIRONMENTS if traits.batched else _ENVIRONMENTS)
-    steps = 400_000
-    interval = steps // _EVALUATIONS
+    """A shorter episode gets more discounting, and a larger team fewer steps."""
+    wanted = max(min(_STEPS, _AGENT_STEPS / traits.agents), _FEWEST_STEPS)
+    log = 1000 * round(wanted / _EVALUATIONS / _LOGS / 1000)
     values: dict[str, Any] = {
-        "num_envs": copies,
-        "total_steps": steps,
-        "eval_interval": interval,
-        "save_interval": interval,
-        "log_interval": interval // _LOGS,
+        "num_envs": _BATCHED_ENVIRONMENTS if traits.batched else _ENVIRONMENTS,
+        "log_interval": log,
+        "eval_interval": log * _LOGS,
+        "save_interval": log * _LOGS,
+        "total_steps": log * _LOGS * _EVALUATIONS,
+        "gamma": round(min(max(1 - 3 / (traits.horizon or _LONG_HORIZON), 0.85), 0.99), 3),
     }
-    if "lam" in _TEAM[algorithm]:
+    if algorithm in PPOS:
         return values
-    row = max(traits.agents * traits.state_size, 1)
-    return values | {"nb_rollout_steps": 16, "buffer_size": min(steps, _BUFFER_ENTRIES // row)}
+    entries = traits.agents * max(traits.state_size, 1)
+    return values | {
+        "buffer_size": max(min(_BUFFER_STEPS, _BUFFER_ENTRIES // entries), 1000),
+        "batch_size": max(_ROWS // traits.agents, 32) if algorithm in _MIXERS else 256,
+        "q_per_action": traits.discrete,
+    }
 
 
 TEAM = Preset(

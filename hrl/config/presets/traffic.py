@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import ByLevel, ByRole, Preset, Traits, Values
+from hrl.config.presets.rows import PPOS, ByLevel, ByRole, Preset, Traits, Values
 
 _EVALUATIONS = 3
 _LOGS = 8  # for each evaluation
@@ -54,12 +54,13 @@ _RINGS = 256
 _MINUTES = 6.0
 
 _DRIVER = _OFF_POLICY | {"actor_lr": 1e-4, "n_step": 5, "tau": 0.05}
-_DRIVING = {"TD3": _DRIVER, "SAC": _DRIVER | {"use_entropy_reward": False}, "PPO": _PPO}
+_DRIVING = {"TD3": _DRIVER, "SAC": _DRIVER | {"use_entropy_reward": False}}
+_DRIVING_FLAT = _DRIVING | {"DQN": _DRIVER} | dict.fromkeys(PPOS, _PPO)
 # Wide noise in an acceleration costs so much that ending the episode by a crash would pay.
 _GENTLE_NOISE = {
     "TD3": {"noise": 0.15, "target_policy_noise": 0.02},
     "SAC": {"fixed_alpha": 0.05, "max_log_std": -1.9, "min_log_std": -2.3},
-    "PPO": {"initial_std": 0.2},
+    **{name: {"initial_std": 0.2} for name in PPOS},
 }
 
 
@@ -69,7 +70,7 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     decisions = max((traits.effect_time or _EFFECT_TIME) / (repeat * traits.step_length), 2)
     gamma = round(1 - 1 / (3 * decisions), 3)
     values: dict[str, Any] = {"action_repeat": repeat, "gamma": gamma, "twin": traits.twin}
-    values |= {} if traits.discrete else _GENTLE_NOISE[algorithm]
+    values |= {} if traits.discrete else _GENTLE_NOISE.get(algorithm, {})
     if traits.twin or traits.batched:
         environments, steps = _RINGS, 300_000 * repeat
         values["nb_final_eval_episodes"] = 1  # a ring's episodes hardly differ
@@ -77,9 +78,11 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
     else:
         environments, steps = 1, _steps_within(_MINUTES, traits)
         iteration, warm_up = max(repeat, 8), 500 * repeat
-    if algorithm == "PPO":
+    if algorithm in PPOS:
         values |= _schedule(steps, min(2048 * (1 if environments == 1 else repeat), steps // 96))
         values["lam"] = round(1 - 1 / decisions, 3)
+        if traits.discrete and traits.open_road:  # the likeliest actions could wait for ever
+            values["final_entropy_penalty"] = 0.05
     else:
         values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
         values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}
@@ -110,13 +113,15 @@ _LIGHT = _OFF_POLICY | {"gamma": 0.9, "actor_lr": 1e-3, "n_step": 3}
 _SIGNALS = {
     "TD3": _LIGHT,
     "SAC": _LIGHT | {"initial_temperature": 0.05},
-    "PPO": _PPO | {"gamma": 0.9, "lam": 0.8, "n_opt_epochs": 10},
+    "DQN": _LIGHT,
+    **dict.fromkeys(("VDN", "QMIX"), _LIGHT | {"normalize_returns": True}),
+    **dict.fromkeys(PPOS, _PPO | {"gamma": 0.9, "lam": 0.8, "n_opt_epochs": 10}),
 }
 
 
 def _for_signals(traits: Traits, algorithm: str) -> Values:
     steps = 21_600
-    if algorithm == "PPO":
+    if algorithm in PPOS:
         return _schedule(steps, 360)
     replay = {"initial_exploration_steps": 720, "buffer_size": steps}
     return _schedule(steps, 4) | replay | _critics(traits, algorithm)
@@ -125,7 +130,7 @@ def _for_signals(traits: Traits, algorithm: str) -> Values:
 _driving = Preset(
     "driving",
     "fcnet",
-    _DRIVING,
+    _DRIVING_FLAT,
     suits=lambda task: task.traits().driving,
     unasked=True,
     fitted=_for_driving,
@@ -141,9 +146,7 @@ _signals = Preset(
     fitted=_for_signals,
     needs="a traffic task whose agents control lights",
 )
-_two_levels = _driving._replace(
-    values={name: _DRIVING[name] for name in ("TD3", "SAC")}, fitted=_for_two_levels
-)
+_two_levels = _driving._replace(values=_DRIVING, fitted=_for_two_levels)
 ROWS = [
     *(row._replace(policy=p) for row in (_driving, _signals) for p in ("fcnet", "multi-fcnet")),
     *(_two_levels._replace(policy=p) for p in ("hrl", "multi-hrl")),
