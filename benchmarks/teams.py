@@ -43,6 +43,7 @@ LEARNERS = {
     "td3": "",
     "maddpg": "--maddpg",
     "shared_maddpg": "--shared --maddpg",
+    "shared_maddpg_sac": "--shared --maddpg --alg SAC",
 }
 
 

@@ -58,6 +58,10 @@ CASES = {
     ),
     "highway": Case(f"{ALONE} highway-v1", *OPEN_ROAD, 2),
     **{name: Case(f"{TEAM} sumo-rl:{name} --alg SAC", *SIGNALS) for name in IDQN},
+    **{
+        f"cologne8-{name.lower()}": Case(f"{TEAM} sumo-rl:cologne8 --alg {name}", [], *SIGNALS[1:])
+        for name in ("DQN", "QMIX")
+    },
 }
 
 

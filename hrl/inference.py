@@ -40,7 +40,7 @@ _OF_A_METHOD = re.compile(r"(agent_\d+\.)?method\.(?!cooperation\.)")
 
 
 class TrainedPolicy:
-    """Acts deterministically in one episode at a time."""
+    """Acts without exploration, in one episode at a time."""
 
     def __init__(self, task: AgentSpec, controller: BaseController) -> None:
         self._task, self._controller, self._device = task, controller, controller.device
@@ -68,7 +68,7 @@ class TrainedPolicy:
 
 
 class TrainedTeam:
-    """Acts deterministically in one episode at a time. A shared policy takes any team size."""
+    """Acts without exploration, in one episode at a time. A shared policy takes any team size."""
 
     def __init__(self, team_spec: TeamSpec, controller: BaseController) -> None:
         self._team_spec, self._controller = team_spec, controller

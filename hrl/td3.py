@@ -18,8 +18,6 @@ from hrl.networks.actors import Actor, CategoricalActor, DeterministicActor
 from hrl.networks.draws import normal_like
 from hrl.networks.optim import TargetNetwork
 
-LOGIT_PENALTY = 1e-3  # keeps the softmax from saturating, where it passes no gradient
-
 
 def clipped_noise(noise: Tensor, std: float, clip: float) -> Tensor:
     """clip(sigma e, -c, c), for standard normal `noise` e (Eq. 14)."""
@@ -35,6 +33,7 @@ class DeterministicLearner(OffPolicyLearner):
     """Trains an actor by the deterministic policy gradient (Eq. 1)."""
 
     actor_class: ClassVar[Callable[..., Actor]] = DeterministicActor
+    output_penalty = 0.0
 
     def current_action(self, actor_input: Tensor) -> Tensor:
         return self.actor(actor_input)
@@ -42,9 +41,16 @@ class DeterministicLearner(OffPolicyLearner):
     def actor_objective(
         self, actor_input: Tensor, value: OfAction, weight: Tensor | None
     ) -> tuple[Tensor, Tensor, Metrics]:
-        action = self.actor(actor_input)
-        loss = losses.actor_loss(value(action), None, weight)
+        outputs = self.actor.outputs(actor_input)
+        action = self._differentiable(outputs, actor_input)
+        bonus = -self.output_penalty * outputs.square().mean(-1) if self.output_penalty else None
+        loss = losses.actor_loss(value(action), bonus, weight)
         return loss, action, {"actor_loss": loss.detach()}
+
+    def _differentiable(self, outputs: Tensor, actor_input: Tensor) -> Tensor:
+        """The [B, A] action at which the actor's loss asks the critics."""
+        assert isinstance(self.actor, DeterministicActor)
+        return self.actor.squash(outputs)
 
 
 class TD3(DeterministicLearner):
@@ -58,6 +64,8 @@ class TD3(DeterministicLearner):
         self.target_actor: TargetNetwork[Any] = TargetNetwork(self.actor)
         self.targets.append(self.target_actor)
         self.next_actor = self.target_actor.network
+        if self.config.output_penalty is not None:
+            self.output_penalty = self.config.output_penalty
 
     @classmethod
     def variant(cls, config: TD3Config, discrete: bool, central: bool) -> type[BaseLearner]:
@@ -92,7 +100,7 @@ class GumbelTD3(TD3):
     Target policy smoothing adds its noise to the logits.
     """
 
-    actor_class = NoisyCategoricalActor
+    actor_class, output_penalty = NoisyCategoricalActor, 1e-3
     actor: NoisyCategoricalActor
 
     def next_action(self, actor_input: Tensor) -> tuple[Tensor, None]:
@@ -101,17 +109,8 @@ class GumbelTD3(TD3):
         noisy = logits + clipped_noise(normal_like(logits, self.generator), std, clip)
         return self.actor.greedy(self.actor.masked(noisy, actor_input)), None
 
-    def actor_objective(
-        self, actor_input: Tensor, value: OfAction, weight: Tensor | None
-    ) -> tuple[Tensor, Tensor, Metrics]:
-        scores = self.actor.outputs(actor_input)
-        action = self._differentiable(self.actor.masked(scores, actor_input))
-        loss = losses.actor_loss(value(action), -LOGIT_PENALTY * scores.square().mean(-1), weight)
-        return loss, action, {"actor_loss": loss.detach()}
-
-    def _differentiable(self, logits: Tensor) -> Tensor:
-        """The [B, A] action at which the actor's loss asks the critics."""
-        return self.actor.relaxed(logits, self.generator)
+    def _differentiable(self, outputs: Tensor, actor_input: Tensor) -> Tensor:
+        return self.actor.relaxed(self.actor.masked(outputs, actor_input), self.generator)
 
 
 class DiscreteTD3(GumbelTD3):
@@ -119,8 +118,8 @@ class DiscreteTD3(GumbelTD3):
 
     has_q_per_action = True
 
-    def _differentiable(self, logits: Tensor) -> Tensor:
-        return self.actor.probabilities(logits)
+    def _differentiable(self, outputs: Tensor, actor_input: Tensor) -> Tensor:
+        return self.actor.probabilities(self.actor.masked(outputs, actor_input))
 
 
 LEARNER = TD3

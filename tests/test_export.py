@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -12,11 +13,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from toys import FLAT, HIERARCHY, ROOT, SMALL, run_python
+from toys import FLAT, HIERARCHY, ROOT, SMALL, Levers, run_python
 
-from hrl import Method, OffPolicyRLAlgorithm, load_policy
+from hrl import Method, OffPolicyRLAlgorithm, RLAlgorithm, load_policy
 from hrl.cli.main import main
 from hrl.experiments.training import policy_class
+from hrl.hierarchy.level import Exploration
 from hrl.multiagent import sac
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 
@@ -187,6 +189,30 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
         assert played == pytest.approx(actions, abs=1e-4), model
         assert len(np.unique(actions, axis=0)) > 2
         assert str(ROOT).encode() not in Path(model).read_bytes()
+
+
+def test_sampled_actions_follow_the_softmax_wherever_the_policy_acts():
+    env = partial(Levers, [3])
+    settings = {"sample_actions": True, "layers": [4]}
+    algorithm = RLAlgorithm(policy_class("fcnet", "PPO"), env, policy_kwargs=settings)
+    controller = algorithm._policy.controller
+    controller.actor_0.network.weight_1.data.zero_()
+    controller.actor_0.network.bias_1.data.copy_(torch.tensor([1.0, 5.0, 3.0]).log())
+    checkpoint = algorithm.save("a")
+    main(["export", str(checkpoint), "--out", "a.onnx"])
+    mask, policy = np.array([1, 0, 1], "f4"), load_policy(checkpoint)
+    inputs = {"observation/0": np.zeros(1000, "f4"), "action_mask": np.tile(mask, (1000, 1))}
+    rows = torch.tensor([[1.0, 0, 0, *mask]]).expand(1000, -1)
+    evaluation = Exploration(torch.Generator().manual_seed(0), noisy=False)
+    torch.manual_seed(0)
+    onnxruntime.set_seed(0)
+
+    for actions in (
+        onnxruntime.InferenceSession("a.onnx").run(None, inputs)[0],
+        [policy.act((0,), {"action_mask": [mask]}) for _ in range(1000)],
+        controller(rows, {}, evaluation)[0].argmax(-1),
+    ):
+        assert np.bincount(np.ravel(actions)) == pytest.approx([250, 0, 750], rel=0.2)
 
 
 def test_each_part_of_a_tuple_action_is_an_output():

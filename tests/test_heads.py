@@ -102,7 +102,7 @@ BRISK = {"layers": [64], "batch_size": 64, "critic_lr": 5e-3, "buffer_size": 400
     [
         ("DQN", BRISK),
         ("SAC", BRISK | {"fixed_alpha": 0.5}),
-        ("TD3", BRISK | {"actor_lr": 5e-3, "noise": 0.5}),
+        ("TD3", BRISK | {"actor_lr": 1e-2, "noise": 0.5, "output_penalty": 0.1, "tau": 0.1}),
         ("TD3", BRISK | {"actor_lr": 5e-3, "noise": 0.5, "q_per_action": True}),
         ("PPO", {"learning_rate": 1e-2, "n_minibatches": 2, "n_opt_epochs": 4}),
         ("TRPO", {"max_kl": 0.2}),

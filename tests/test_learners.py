@@ -43,6 +43,18 @@ def test_td3_bootstraps_from_its_target_actor():
     assert learner.next_action(X)[0].flatten().tolist() == pytest.approx([0.5, 0.5])
 
 
+def test_an_output_penalty_draws_a_saturated_actor_back():
+    learner = learner_of("TD3", output_penalty=0.01)
+    make_constant(learner.actor.network, [20.0])
+
+    loss, _, _ = learner.actor_objective(X, lambda action: 3 * action[:, 0], None)
+    loss.backward()
+
+    # tanh(20) is 1 with no slope, so the loss is -3 + 0.01 * 400, and its slope 0.01 * 2 * 20.
+    assert loss.item() == pytest.approx(1)
+    assert learner.actor.network.bias_1.grad.item() == pytest.approx(0.4)
+
+
 def test_sac_bonus_is_minus_temperature_times_log_density():
     learner = learner_of("SAC", initial_temperature=0.2)
     make_constant(learner.actor.network, [0.3, math.log(0.5)])

@@ -146,7 +146,7 @@ BUILDERS = {
         partial(Unequal, SHIFTS[:2], 7, state=True),
         "MAPPO",
         loop={"nb_rollout_steps": 8},
-        final_entropy_penalty=0.1,
+        sample_actions=True,
     ),
     "open-road": lambda: team("multiagent-merge-v2", loop={"horizon": 9}, shared=True),
 }

@@ -216,7 +216,7 @@ def test_a_native_vector_environment_is_trained_checked_and_scored(capsys):
     main(["check", name, *options])
 
     (row,) = rows_of("run/train.csv")
-    assert 8 < float(row["rollout/return"]) == float(row["rollout/length"])
+    assert 8 < float(row["rollout/return"]) == float(row["rollout/episode_steps"])
     assert "one of 2" in capsys.readouterr().out
 
 

@@ -366,6 +366,9 @@ class TD3Config(LevelConfig):
     """The standard deviation of target policy smoothing, in half-ranges of the action."""
     target_noise_clip: float = setting(0.5, ge=0)
     """The smoothing noise is clipped to this, in the same unit."""
+    output_penalty: float | None = setting(None, ge=0)
+    """The weight of the actor's mean squared output before its tanh or softmax, which pass no
+    gradient once they saturate. If unset, it is 0.001 for discrete actions, and otherwise 0."""
     q_per_action: bool = setting(False, effect=Effect.SHAPE, needs=[_HAS_ACTOR])
     """For discrete actions, the critics have one output for each action, and the actor follows
     their exact expectation in place of a Gumbel-softmax sample."""

@@ -63,6 +63,9 @@ class DistributionConfig(LevelConfig):
     """The initial standard deviation of the Gaussian policy."""
     action_scale: float = setting(1.0, gt=0, effect=Effect.MEANING)
     """The Gaussian's value that stands for an action's upper bound."""
+    sample_actions: bool = setting(False)
+    """The trained policy samples its discrete actions, as it did in training, in place of taking
+    the likeliest. Agents that see little can need chance to end a standoff."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +91,6 @@ class OnPolicyConfig(DistributionConfig):
     )
     """With regularized, the entropy bonus enters the objective; with max, it enters the rewards. If
     unset, --ent_coef decides."""
-    final_entropy_penalty: float = setting(0.0, ge=0)
-    """The weight of a penalty on entropy, which rises from 0 over the second half of the run. The
-    policy that is trained then nears its likeliest actions, by which it is evaluated."""
     use_softplus_entropy: bool = setting(False, needs=[on("ent_coef")])
     """Use the softplus of the entropy, which is positive."""
     stop_entropy_gradient: bool = setting(False, needs=[on("ent_coef")])
@@ -270,7 +270,6 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
     _unused = (
         *OnPolicyConfig._unused,
         *(*_OF_MEMORY, "n_minibatches", "vf_coef", "max_shift", "cliprange_vf"),
-        "final_entropy_penalty",
     )
     learning_rate: float = like(OnPolicyConfig, "learning_rate", 5e-3)
     n_opt_epochs: int = like(OnPolicyConfig, "n_opt_epochs", 1)
@@ -281,7 +280,7 @@ class MAMLPPOConfig(MAMLConfig, PPOConfig):
 class MAMLTRPOConfig(MAMLConfig, TRPOConfig):
     """MAML whose outer step is TRPO's."""
 
-    _unused = (*TRPOConfig._unused, *_OF_MEMORY, "final_lr_scale", "final_entropy_penalty")
+    _unused = (*TRPOConfig._unused, *_OF_MEMORY, "final_lr_scale")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -164,7 +164,7 @@ class Level:
     ) -> tuple[Tensor, State]:
         carried = State()
         if exploration is None:
-            return actor(inputs), carried
+            return actor.exploit(inputs, None), carried
         generator, rate = exploration.generator, self.config.random_action_rate
         if exploration.uniform:
             return actor.uniform(inputs, generator), carried
@@ -175,7 +175,7 @@ class Level:
             if deterministic is not None:
                 action = torch.where(deterministic.unsqueeze(-1), actor(inputs), action)
         else:
-            action = actor(inputs)
+            action = actor.exploit(inputs, generator)
         return actor.or_uniform(action, exploration.random_rate, inputs, generator), carried
 
     def value(self, observation: Tensor, target: Tensor | None) -> Tensor:

@@ -18,11 +18,6 @@ from hrl.networks.optim import Adam, BaseOptimiser, OwnOptimiser
 Metrics = dict[str, Tensor]  # the mean of each is logged
 
 
-def second_half(progress: float) -> float:
-    """The fraction of the run's second half that is done."""
-    return min(max(2 * progress - 1, 0), 1)
-
-
 class BaseLearner(ABC):
     """Trains `actor`, which the controller owns and acts with."""
 
@@ -64,8 +59,9 @@ class BaseLearner(ABC):
 
     def anneal(self, progress: float) -> None:
         """Decay the learning rates linearly over the run's second half. `progress` is in [0, 1]."""
+        decay = min(max(2 * progress - 1, 0), 1)
         for optimiser in self.optimisers.values():
-            optimiser.lr_scale = 1 - second_half(progress) * (1 - self.config.final_lr_scale)
+            optimiser.lr_scale = 1 - decay * (1 - self.config.final_lr_scale)
 
     @abstractmethod
     def parts(self) -> dict[str, Any]:

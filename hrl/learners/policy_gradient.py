@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 from hrl.config.on_policy import OnPolicyConfig
 from hrl.errors import UserError
 from hrl.learners import losses
-from hrl.learners.base import BaseLearner, Metrics, second_half
+from hrl.learners.base import BaseLearner, Metrics
 from hrl.learners.baselines import LinearBaseline, NeuralBaseline
 from hrl.learners.rollouts import AdvantageBatch, Sequences, Steps, unrolled
 from hrl.networks.actors import Actor, DistributionActor, distribution_actor
@@ -43,7 +43,6 @@ class PolicyGradient(BaseLearner):
         device = self.generator.device
         self._weights = torch.tensor(config.network_spec.reward_weights or (1.0,), device=device)
         self._critic_input_size = critic_input_size
-        self._entropy_penalty = torch.zeros((), device=device)
         self.baseline = self.new_baseline().to(device)
         if isinstance(self.baseline, NeuralBaseline):
             self.critic_lstm = self.baseline.network.lstm
@@ -83,10 +82,6 @@ class PolicyGradient(BaseLearner):
         super().initialise(seed)
         if isinstance(self.baseline, NeuralBaseline):
             self.baseline.initialise(self.generator)
-
-    def anneal(self, progress: float) -> None:
-        super().anneal(progress)
-        self._entropy_penalty.fill_(second_half(progress) * self.config.final_entropy_penalty)
 
     def parts(self) -> dict[str, Any]:
         return {"baseline": self.baseline}
@@ -173,14 +168,10 @@ class PolicyGradient(BaseLearner):
         return -batch.mean(gain) - self.regulariser(policy, batch)
 
     def regulariser(self, policy: Distribution, batch: AdvantageBatch) -> Tensor | float:
-        """The mean entropy bonus, unless that is in the rewards, less any entropy penalty."""
-        config = self.config
-        bonus: Tensor | float = 0.0
-        if config.ent_coef and config.entropy_method != "max":
-            bonus = batch.mean(losses.entropy_bonus(policy, config))
-        if config.final_entropy_penalty:
-            return bonus - self._entropy_penalty * batch.mean(policy.entropy())
-        return bonus
+        """The mean entropy bonus, if it belongs in the objective and not in the rewards."""
+        if not self.config.ent_coef or self.config.entropy_method == "max":
+            return 0.0
+        return batch.mean(losses.entropy_bonus(policy, self.config))
 
     def minibatch_losses(self, batch: AdvantageBatch) -> Metrics:
         """The losses, by name, whose weighted sum the policy's optimiser minimises."""

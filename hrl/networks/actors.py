@@ -66,6 +66,10 @@ class Actor(nn.Module, ABC):
         """What it makes its action of: means, or the logits of all actions, allowed or not."""
         return self.network.forward(inputs)
 
+    def exploit(self, inputs: Tensor, generator: Generator | None) -> Tensor:
+        """The action outside of training. Without a `generator`, any draws are torch's global."""
+        return self(inputs)
+
     @property
     def memory_size(self) -> int:
         """The size of its hidden state, which comes first in its inputs."""
@@ -120,11 +124,11 @@ class DeterministicActor(Actor):
 
     def __init__(self, input_size: int, action_size: int, config: TD3Config | SARSAConfig) -> None:
         super().__init__(actor_network(input_size, action_size, config), action_size, config)
-        self._squash = SQUASHES[config.output_activation]
+        self.squash = SQUASHES[config.output_activation]
         self.noise, self._damping = config.noise, config.noise_damping
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._squash(self.network.forward(inputs))
+        return self.squash(self.network.forward(inputs))
 
     def explore(self, inputs: Tensor, generator: Generator) -> Tensor:
         action = self.forward(inputs)
@@ -336,6 +340,14 @@ class SoftmaxActor(DistributionActor, DiscreteActor):
             return MultiCategorical(logits, self.heads)
         return OneHotCategorical(logits=logits, validate_args=False)
 
+    def exploit(self, inputs: Tensor, generator: Generator | None) -> Tensor:
+        if not self.config.sample_actions:
+            return self.forward(inputs)
+        if generator:
+            return self.explore(inputs, generator)
+        logits = self.logits(inputs)  # with Gumbel noise in a form that ONNX has
+        return self.greedy(logits - (-torch.rand_like(logits).clamp(min=1e-20).log()).log())
+
 
 def distribution_actor(
     input_size: int, action_size: int, config: DistributionConfig
@@ -347,5 +359,7 @@ def distribution_actor(
             raise UserError(
                 f"{name} is for continuous actions, and these are discrete; leave it out"
             )
+    if config.sample_actions and not discrete:
+        raise UserError("sample_actions is for discrete actions, and these are not; leave it out")
     kind = SoftmaxActor if discrete else NormalActor
     return kind(actor_network(input_size, action_size, config), action_size, config)

@@ -243,6 +243,17 @@ _ARMS = _ARM | {
     "gamma": 0.97,
 }
 
+_DQN = {
+    "total_steps": 200_000,
+    "evaluate": True,
+    "nb_eval_episodes": 10,
+    "nb_final_eval_episodes": 100,
+    "log_interval": 5000,
+    "eval_interval": 40_000,
+    "exploration_fraction": 0.2,
+    "n_step": 3,  # one step's action changes the value by less than the critic's error
+}
+
 # Yu et al. 2019. A cycle is one episode in each environment.
 _MTSAC = {
     "total_steps": 10_000_000,
@@ -323,6 +334,7 @@ PRESETS = [
     her.HER,
     her.HER._replace(policy="multi-fcnet", unasked=False),
     team.TEAM,
+    Preset("dqn", "fcnet", {"DQN": _DQN}, unasked=True),
     _hiro.on("AntGather", {"state_inputs": "all"}),  # it has no achieved_goal to hide
     _hiro,
     _hac.on("UR5", _UR5),

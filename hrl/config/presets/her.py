@@ -70,7 +70,7 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
 HER = Preset(
     "her",
     "fcnet",
-    {"SAC": _HER_SAC, "TD3": _HER_TD3},
+    {"SAC": _HER_SAC, "TD3": _HER_TD3, "DQN": _HER},
     suits=lambda task: task.traits().has_compute_reward,
     unasked=True,
     fitted=_fitted,

@@ -32,7 +32,7 @@ _OFF_POLICY = _COMMON | {
 }
 _DQN = _OFF_POLICY | {"exploration_fraction": 0.2}
 _ACTOR_CRITIC = _OFF_POLICY | {"actor_lr": 1e-3, "actor_value": "mean"}
-_TD3 = _ACTOR_CRITIC | {"noise": 0.2}
+_TD3 = _ACTOR_CRITIC | {"noise": 0.2, "output_penalty": 1e-3}
 _SAC = _ACTOR_CRITIC | {"initial_temperature": 0.02, "use_entropy_reward": False}
 _PPO = _COMMON | {"lam": 0.9, "learning_rate": 1e-3, "n_opt_epochs": 5, "n_minibatches": 8}
 _MIXERS = {"VDN": _DQN, "QMIX": _DQN, "FACMAC": _TD3}

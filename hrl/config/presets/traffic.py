@@ -82,7 +82,7 @@ def _for_driving(traits: Traits, algorithm: str) -> Values:
         values |= _schedule(steps, min(2048 * (1 if environments == 1 else repeat), steps // 96))
         values["lam"] = round(1 - 1 / decisions, 3)
         if traits.discrete and traits.open_road:  # the likeliest actions could wait for ever
-            values["final_entropy_penalty"] = 0.05
+            values["sample_actions"] = True
     else:
         values |= _schedule(steps, iteration) | {"reward_scale": round(0.8 / repeat, 4)}
         values |= {"initial_exploration_steps": warm_up, "buffer_size": steps}
