@@ -17,7 +17,7 @@ from hrl.envs.adapters.wrappers import attribute, layers, probing
 from hrl.envs.array_batch import fixed_copies, is_batched
 from hrl.envs.spaces import action_leaves, is_hint, leaves
 from hrl.envs.teams.batch import TeamBatch
-from hrl.envs.teams.protocol import is_team
+from hrl.envs.teams.protocol import first_step, global_state, is_team
 from hrl.envs.teams.spec import TeamSpec
 from hrl.envs.traffic.names import has_twin
 from hrl.envs.traffic.scenario import TWIN, BaseScenario, OpenRoad
@@ -63,6 +63,15 @@ def _time_limit(env: Any) -> int | None:
     return lengths[0] if len(lengths) > 1 and len(set(lengths)) == 1 else None
 
 
+def _has_redundant_state(env: Any) -> bool:
+    with probing():
+        seen = first_step(env, seed=0).observations
+        state = global_state(env)
+    own = [seen[agent] for agent in env.agents]
+    are_arrays = all(isinstance(x, np.ndarray) for x in (state, *own))
+    return are_arrays and np.array_equal(state, np.concatenate(own, axis=None))
+
+
 def _traits_of(env: Any) -> Traits:
     general = Traits(batched=is_batched(env), copies=fixed_copies(env))
     space, actions = env.observation_space, env.action_space
@@ -90,6 +99,7 @@ def _traits_of(env: Any) -> Traits:
             discrete = np.dtype(next(action_leaves(actions))[0].dtype).kind != "f"
             general = general._replace(state_size=size, discrete=discrete)
             general = general._replace(horizon=_time_limit(env))
+            general = general._replace(redundant_state=_has_redundant_state(env))
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()):
         return general
     limits = [x._max_episode_steps for x in layers(env) if isinstance(x, TimeLimit)]

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from test_discrete import Corridor
-from toys import FLAT, Counter, batch_at, collected
+from toys import FLAT, Counter, batch_at, collected, rows_of
 
 from hrl import RLAlgorithm, load_policy
 from hrl.agents.rewards import ReturnScaler
@@ -139,3 +139,10 @@ def test_the_unit_of_a_normalised_reward_does_not_matter():
         return batch_at(agent, 0, [0, 7]).reward.tolist()
 
     assert rewards(1000.0) == pytest.approx(rewards(0.001))
+
+
+def test_on_a_goal_task_the_bare_command_relabels_and_flips_ten_bits():
+    name, options = "stable_baselines3.common.envs:BitFlippingEnv", '{"n_bits": 10}'
+    flags = "--alg DQN --total_steps 4000 --seed 0 --model_params:layers 64 --log_dir run"
+    main(["train", name, "--env_kwargs", options, *flags.split()])
+    assert float(rows_of("run/eval_0.csv")[-1]["success_rate"]) > 0.8  # 1% by chance

@@ -160,7 +160,7 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
     for name in names:
         checkpoint, dice, files = cases[name]
         if checkpoint is None:
-            memory = {"lstm_size": 2} if name in ("dqn", "qmix") else {}
+            memory = {"lstm_size": 2, "critic_layer_norm": False} if name in ("dqn", "qmix") else {}
             policy = policy_class("multi-fcnet", name.upper())
             checkpoint = saved(name, policy, dice.get("") or Table(dice), **memory)
         main(["export", str(checkpoint), "--out", f"out/{name}.onnx"])

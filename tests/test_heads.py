@@ -102,7 +102,7 @@ BRISK = {"layers": [64], "batch_size": 64, "critic_lr": 5e-3, "buffer_size": 400
     [
         ("DQN", BRISK),
         ("SAC", BRISK | {"fixed_alpha": 0.5}),
-        ("TD3", BRISK | {"actor_lr": 1e-2, "noise": 0.5, "output_penalty": 0.1, "tau": 0.1}),
+        ("TD3", BRISK | {"actor_lr": 5e-3, "noise": 0.5, "output_penalty": 1.0}),
         ("TD3", BRISK | {"actor_lr": 5e-3, "noise": 0.5, "q_per_action": True}),
         ("PPO", {"learning_rate": 1e-2, "n_minibatches": 2, "n_opt_epochs": 4}),
         ("TRPO", {"max_kl": 0.2}),
@@ -118,7 +118,8 @@ def test_each_learner_sets_levers_with_59049_combinations(name, settings):
         return np.mean([played.step(policy.act(*played.reset(seed=k)))[1] for k in range(20)])
 
     assert earned() < 6.5
-    algorithm.learn(3200, seed=0, initial_exploration_steps=None if on_policy else 400)
+    steps = 6400 if "output_penalty" in settings else 3200  # one output must serve all heads
+    algorithm.learn(steps, seed=0, initial_exploration_steps=None if on_policy else 400)
     assert earned() > 8.5
 
 

@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeObservation
-from team_toys import filled, play, team
+from team_toys import Shifts, filled, play, team
 from toys import FLAT, SMALL, Counter, rows_of
 
 from hrl import RLAlgorithm, load_policy
@@ -19,6 +19,7 @@ from hrl.cli.main import main
 from hrl.envs import make
 from hrl.envs.teams.protocol import is_team
 from hrl.errors import UserError
+from hrl.multiagent.td3 import MultiFeedForwardPolicy
 from hrl.training.environments import evaluation_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:the agents' rewards differ")
@@ -43,6 +44,18 @@ def test_the_bare_command_takes_the_team_preset_and_its_run_is_scored(name, algo
     assert sum(key.startswith("return/") for key in rows_of("run/eval_0.csv")[-1]) == agents
     env = make(name)
     assert len(load_policy("run").act(*env.reset(seed=0))) == agents
+
+
+@pytest.mark.parametrize(
+    ("env", "kept"),
+    [("pettingzoo:mpe2.simple_spread_v4", False), (partial(Shifts, state=True), True)],
+)
+def test_the_preset_drops_a_global_state_only_if_it_repeats_the_observations(env, kept):
+    settings = {"shared": True, "maddpg": True}
+    algorithm = RLAlgorithm(
+        MultiFeedForwardPolicy, env, [], num_envs=1, policy_kwargs=settings, preset="team"
+    )
+    assert (algorithm._policy.team_spec.state is not None) == kept
 
 
 def test_an_algorithm_for_teams_needs_no_policy_flag():
@@ -201,8 +214,9 @@ def test_every_autoreset_mode_gives_the_true_transitions(mode, wrapped):
         [(1, 0, 1, 0, 0, 1), (1, 1, 2, 0, 0, 2)],
     )
     assert set(map(tuple, steps)) == {*first, *second, (1, 2, 3, 0, 1, 3)}
-    # Where a step resets, 16 steps hold 11 transitions of one copy and 12 of the other.
-    assert len(steps) == (23 if wrapped and mode is AutoresetMode.NEXT_STEP else 32)
+    # Where a step resets, the first 11 steps hold 8 and 9 transitions. Both copies then end, so
+    # they are reset at once, and the other 5 steps hold 4 transitions of each.
+    assert len(steps) == (25 if wrapped and mode is AutoresetMode.NEXT_STEP else 32)
     (evaluation,) = rows_of("run/eval_0.csv")
     assert float(evaluation["average_return"]) == (3 + 6 + 3) / 3
     assert float(evaluation["info_at_done/length"]) == pytest.approx(7 / 3)

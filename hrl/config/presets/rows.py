@@ -23,6 +23,7 @@ class Traits(NamedTuple):
     batched: bool = False  # it steps many copies as one array
     copies: int | None = None  # how many those are, if that is fixed
     agents: int = 0  # the most that are present at once, if it is a team's environment
+    redundant_state: bool = False  # its state() is only its agents' observations in a row
     # Of a road:
     step_length: float = 0.0  # the seconds of one step
     workload: float = 0.0  # the vehicle updates in one step, roughly

@@ -51,6 +51,8 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
         "total_steps": log * _LOGS * _EVALUATIONS,
         "gamma": round(min(max(1 - 3 / (traits.horizon or _LONG_HORIZON), 0.85), 0.99), 3),
     }
+    if traits.redundant_state:  # a shared critic learns much faster with its own agent first
+        values["global_state"] = False
     if algorithm in PPOS:
         return values
     entries = traits.agents * max(traits.state_size, 1)
