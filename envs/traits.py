@@ -15,7 +15,7 @@ from hrl.envs import registry
 from hrl.envs.adapters.probes import random_actions
 from hrl.envs.adapters.wrappers import attribute, layers, probing
 from hrl.envs.array_batch import fixed_copies, is_batched
-from hrl.envs.spaces import action_leaves, is_hint, leaves
+from hrl.envs.spaces import is_hint
 from hrl.envs.teams.batch import TeamBatch
 from hrl.envs.teams.protocol import first_step, global_state, is_team
 from hrl.envs.teams.spec import TeamSpec
@@ -48,19 +48,21 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
 
 
 def _time_limit(env: Any) -> int | None:
-    """A team's time limit, if random play soon meets it. PettingZoo has no way to declare one."""
+    """A team's time limit, if random play soon meets it. PettingZoo has no way to declare one.
+
+    A termination is no evidence: random play may always fail at the same step.
+    """
     envs = TeamBatch([env], TeamSpec.of(env, TeamConfig()))
-    generator, lengths = np.random.default_rng(0), []
+    generator, lengths, truncated = np.random.default_rng(0), [], set()
     with probing():
         for _ in range(_PLAYED_STEPS):
             if not envs.running[0]:
                 envs.reset([0], lambda _: len(lengths))
             outcome = envs.step(random_actions(envs, generator))
-            lengths += [episode.steps for episode in outcome.episodes.values()]
-            if outcome.episodes and (outcome.ended & ~outcome.terminated).any():
-                return lengths[-1]
-    # Many environments report their time limit as a termination.
-    return lengths[0] if len(lengths) > 1 and len(set(lengths)) == 1 else None
+            for episode in outcome.episodes.values():
+                lengths.append(episode.steps)
+                truncated |= set() if outcome.terminated.any() else {episode.steps}
+    return max(lengths) if lengths and truncated == {max(lengths)} else None
 
 
 def _has_redundant_state(env: Any) -> bool:
@@ -95,10 +97,12 @@ def _traits_of(env: Any) -> Traits:
     if agents:
         space, actions = space(agents[0]), actions(agents[0])
         with suppress(UserError):  # which training raises, with the agent's name
-            size = sum(part.size for part, _ in leaves(space, ()))
-            discrete = np.dtype(next(action_leaves(actions))[0].dtype).kind != "f"
-            general = general._replace(state_size=size, discrete=discrete)
-            general = general._replace(horizon=_time_limit(env))
+            tasks = TeamSpec.of(env, TeamConfig()).tasks
+            general = general._replace(
+                state_size=max(task.observation_size for task in tasks),
+                discrete=all(task.choices for task in tasks),
+                horizon=_time_limit(env),
+            )
             general = general._replace(redundant_state=_has_redundant_state(env))
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()):
         return general

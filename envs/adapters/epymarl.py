@@ -57,11 +57,13 @@ class TupleTeam(ParallelEnv):
                 "info)"
             )
         observations, rewards, terminated, truncated, info = result
-        # One flag ends the episode for all, and so do flags that are set for every agent.
-        terminated, truncated = (
-            checked_flag(np.all(flag) if np.size(flag) == len(self.agents) else flag, name)
+        # One flag ends the episode for all. Flags by agent do so once every agent has one.
+        dead, cut = (
+            np.array([checked_flag(x, name) for x in (flag if np.ndim(flag) else [flag])])
             for flag, name in ((terminated, "terminated"), (truncated, "truncated"))
         )
+        terminated = bool(dead.all())
+        truncated = bool((dead | cut).all()) and not terminated
         self._steps += 1
         if terminated and self._steps == self._limit:
             terminated, truncated = False, True

@@ -35,6 +35,11 @@ _ACTOR_CRITIC = _OFF_POLICY | {"actor_lr": 1e-3, "actor_value": "mean"}
 _TD3 = _ACTOR_CRITIC | {"noise": 0.2, "output_penalty": 1e-3}
 _SAC = _ACTOR_CRITIC | {"initial_temperature": 0.02, "use_entropy_reward": False}
 _PPO = _COMMON | {"lam": 0.9, "learning_rate": 1e-3, "n_opt_epochs": 5, "n_minibatches": 8}
+# A softmax must stay wide while the agents find their roles, and it then needs more updates.
+_DISCRETE = {
+    **dict.fromkeys(("TD3", "FACMAC"), {"output_penalty": 0.015, "nb_rollout_steps": 16}),
+    "SAC": {"fixed_alpha": 0.025, "nb_rollout_steps": 16},
+}
 _MIXERS = {"VDN": _DQN, "QMIX": _DQN, "FACMAC": _TD3}
 _TEAM = {"TD3": _TD3, "SAC": _SAC, "DQN": _DQN, **_MIXERS, **dict.fromkeys(PPOS, _PPO)}
 
@@ -60,6 +65,7 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
         "buffer_size": max(min(_BUFFER_STEPS, _BUFFER_ENTRIES // entries), 1000),
         "batch_size": max(_ROWS // traits.agents, 32) if algorithm in _MIXERS else 256,
         "q_per_action": traits.discrete,
+        **(_DISCRETE.get(algorithm, {}) if traits.discrete else {}),
     }
 
 
