@@ -38,10 +38,11 @@ class Copies(ABC):
 
     Attributes:
         waiting: [N] the copies whose next step begins their episode, and takes no action.
+        idle: [N] the copies whose next step no one reads. The caller sets it.
     """
 
     def __init__(self, count: int) -> None:
-        self.count, self.waiting = count, np.zeros(count, bool)
+        self.count, (self.waiting, self.idle) = count, np.zeros((2, count), bool)
 
     @abstractmethod
     def reset(self, which: Sequence[int], seeds: Sequence[int], running: np.ndarray) -> Seen:
@@ -195,6 +196,7 @@ class CopiesBatch(ArrayBatch):
             adapter.own.as_nested(adapter.own.action_array(adapter.own_actions(actions[:, i])))
             for i, adapter in enumerate(self._adapters)
         ]
+        self._arrays.idle = ~running
         seen, rewards, terminated, truncated = self._arrays.step(own)
         if rewards.shape != self._returns.shape:
             raise UserError("a batched environment must give each agent one number as its reward")

@@ -314,6 +314,9 @@ def reward_size(env: Any, first_reward: Callable[[], Any]) -> int:
 
 def _flags(mask: Any, batch: tuple[int, ...]) -> np.ndarray:
     """The flags of a mask, which may come as one array for each entry of the action."""
+    if batch and getattr(mask, "dtype", None) == object:  # noqa: E721  Gymnasium's batch of lists
+        blank = 0 * next(_flags(row, ()) for row in mask if row is not None)
+        return np.stack([blank if row is None else _flags(row, ()) for row in mask])
     if isinstance(mask, Mapping):
         mask = list(mask.values())
     if isinstance(mask, list | tuple) and any(not np.isscalar(piece) for piece in mask[:1]):

@@ -259,13 +259,20 @@ class MixingTeam(Team):
         if rule is None and not self._told:
             highest = rewards.max(1, where=present, initial=-np.inf, keepdims=True)
             if (present & (rewards < highest)).any():
-                self._told = True
-                warnings.warn(
-                    f"the agents' rewards differ, and {self.algorithm} learns from their mean; "
-                    "--join_rewards sum adds them, and agents that compete need DQN or IPPO",
-                    stacklevel=1,
+                self._tell(
+                    "the agents' rewards differ", ", and agents that compete need DQN or IPPO"
                 )
+            elif (present.any(1) & ~present.all(1)).any():
+                self._tell("the number of agents varies", ", so that each one who stays counts")
         return total / present.sum(1).clip(min=1)
+
+    def _tell(self, cause: str, advice: str) -> None:
+        self._told = True
+        warnings.warn(
+            f"{cause}, and {self.algorithm} learns from their mean reward; --join_rewards sum adds "
+            f"the rewards{advice}",
+            stacklevel=1,
+        )
 
     def update(self, progress: float) -> None:
         self.leader.update(progress)

@@ -146,7 +146,13 @@ class Team(Agent):
         """From a team of another size, whose central critics do not fit, load only the actors."""
         for member in self.members:
             member.traces.clear()
-        slots = checkpoint.description.get("roster", {}).get("slots", 1)
+        roster = checkpoint.description.get("roster", {})
+        slots, ids, own_ids = roster.get("slots", 1), len(roster.get("ids", ())), self.team_spec.ids
+        if ids and own_ids and ids != len(own_ids):
+            raise UserError(
+                f"the checkpoint's policy has ids for {ids} agents, and this team has "
+                f"{len(own_ids)}; for a warm start across sizes, train both with --no_agent_ids"
+            )
         teams = self.settings.team, settings_of(checkpoint).team
         central = any(team and team.is_central for team in teams)
         if not (central and self.team_spec.shared and slots != self.team_spec.slots):

@@ -50,14 +50,13 @@ def test_the_results_page_lists_every_committed_seed(env):
     assert table in (ROOT / "docs/results.md").read_text()
 
 
-def test_the_results_page_lists_every_team_and_road():
+def test_the_results_page_lists_every_road():
     sys.path.insert(0, str(ROOT / "benchmarks"))
-    for script, folder in (("teams", "mpe"), ("traffic", "traffic")):
-        names = runpy.run_path(str(ROOT / f"benchmarks/{script}.py"))
-        for case in (ROOT / "benchmarks/results" / folder).iterdir():
-            is_signals = case.name in names.get("IDQN", ())
-            table = names["signals_table"]() if is_signals else names["table"](case.name)
-            assert table in (ROOT / "docs/results.md").read_text()
+    names = runpy.run_path(str(ROOT / "benchmarks/traffic.py"))
+    for case in (ROOT / "benchmarks/results/traffic").iterdir():
+        is_signals = case.name in names["IDQN"]
+        table = names["signals_table"]() if is_signals else names["table"](case.name)
+        assert table in (ROOT / "docs/results.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_the_results_page_lists_every_team_and_road():
     [
         *("speed.peers_table", "speed.others_table", "cheetah.table", "methods.table"),
         *("family.table", "family.by_task", "family.meta_table", "hopper.table"),
-        *("plan.table", "her.table", "waypoints.table"),
+        *("plan.table", "her.table", "waypoints.table", "teams.table"),
     ],
 )
 def test_the_results_page_has_each_table(name):

@@ -21,7 +21,7 @@ from hrl.multiagent.mixers import MonotonicMixer, SumMixer, monotonic_mix
 from hrl.replay.sampling import Draw
 from hrl.replay.windows import Windows
 
-pytestmark = pytest.mark.filterwarnings("ignore:the agents' rewards differ")
+pytestmark = pytest.mark.filterwarnings("ignore:.*--join_rewards")
 MEMORY = {"lstm_size": 3, "sequence_length": 4, "td_lambda": 0.5}
 
 
@@ -210,7 +210,7 @@ def test_a_mixer_says_once_how_it_joins_rewards_that_differ(recwarn):
     for env, settings in ((TwoSteps, {}), (Buttons, {"join_rewards": "mean"})):
         filled(env, 9, name="VDN", **settings)
     assert not recwarn
-    with pytest.warns(UserWarning, match="QMIX learns from their mean; --join_rewards sum") as said:
+    with pytest.warns(UserWarning, match="QMIX learns from their mean reward; --join") as said:
         filled(Buttons, 9, name="QMIX")
     assert len(said) == 1
 
@@ -219,3 +219,12 @@ def test_a_mixer_says_once_how_it_joins_rewards_that_differ(recwarn):
 def test_a_mixer_on_continuous_actions_names_facmac(name):
     with pytest.raises(UserError, match=f"{name} needs discrete actions.*use --alg FACMAC"):
         team(Shifts, name)
+
+
+def test_a_mixer_says_that_its_mean_reward_does_not_count_the_agents_who_left():
+    class Flat(Shifts):
+        def pay(self, agent, action):
+            return 1.0
+
+    with pytest.warns(UserWarning, match="number of agents varies.*--join_rewards sum"):
+        filled(partial(Flat, [(0, 2), (0, 9)]), 4, name="FACMAC")

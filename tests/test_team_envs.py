@@ -18,6 +18,7 @@ from hrl import RLAlgorithm, load_policy
 from hrl.cli.main import main
 from hrl.envs import make
 from hrl.envs.teams.protocol import is_team
+from hrl.envs.traits import task_of
 from hrl.errors import UserError
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 from hrl.training.environments import evaluation_batch
@@ -56,6 +57,47 @@ def test_the_preset_drops_a_global_state_only_if_it_repeats_the_observations(env
         MultiFeedForwardPolicy, env, [], num_envs=1, policy_kwargs=settings, preset="team"
     )
     assert (algorithm._policy.team_spec.state is not None) == kept
+
+
+class Dropping(Shifts):
+    """All leave at a random step, with no flag."""
+
+    def step(self, actions):
+        result = super().step(actions)
+        self.agents = [] if self.rng.random() < 0.1 else self.agents
+        return result
+
+
+class Unlike(Shifts):
+    def action_space(self, agent):
+        return spaces.Discrete(2) if agent == "a0" else super().action_space(agent)
+
+
+@pytest.mark.parametrize(
+    ("env", "horizon"),
+    [
+        (partial(Shifts, [(0, 9), (0, 99)], 30), 30),
+        (partial(Shifts, [(0, 12)] * 2, 1000), None),  # all die, always at the same step
+        (partial(Dropping, [(0, 2000)] * 2, 1000), None),
+    ],
+)
+def test_only_a_truncation_at_one_length_is_taken_for_the_time_limit(env, horizon):
+    assert task_of(env, None).traits().horizon == horizon
+
+
+def test_the_preset_fits_every_agents_actions_and_a_typed_size():
+    mixed = RLAlgorithm(MultiFeedForwardPolicy, Unlike, [], num_envs=1, preset="team")
+    assert not any(member.learners[0].has_q_per_action for member in mixed._policy.members)
+
+    settings, env = {"shared": True, "n_agents": 10}, partial(Shifts, slots=3)
+    crowd = RLAlgorithm(MultiFeedForwardPolicy, env, [], policy_kwargs=settings, preset="team")
+    assert crowd._spec.run.total_steps == 320_000  # 3M / 10, in 40 logs of whole thousands
+
+
+def test_a_warm_start_across_sizes_needs_a_policy_without_ids():
+    small, large = (partial(Shifts, [(0, 9)] * count) for count in (2, 3))
+    with pytest.raises(UserError, match=r"ids for 2 agents.*--no_agent_ids"):
+        team(large, "FACMAC").load(team(small, "FACMAC").save("small"))
 
 
 def test_an_algorithm_for_teams_needs_no_policy_flag():
@@ -142,6 +184,24 @@ def test_a_tuple_is_a_team_if_it_pays_each_agent_or_counts_them():
     assert policy.global_states.replay.columns["observation"][0].tolist() == [[[5, 6]]]
     assert policy.leader.steps.columns["reward"][0].item() == 1
     assert policy.leader.steps.columns["terminated"][0].item()
+
+
+def test_a_tuple_that_is_taken_as_one_agent_under_a_teams_policy_is_pointed_out():
+    with pytest.warns(UserWarning, match="give it the attribute n_agents = 11"):
+        team(Pair, "QMIX")
+
+
+def test_flags_by_agent_end_the_episode_once_every_agent_has_one():
+    class Dying(Skirmish):
+        def step(self, actions):
+            seen, reward, *_ = super().step(actions)
+            return seen, reward, np.arange(11) < 5, np.arange(11) >= 5 + actions[0], {}
+
+    env = make(Dying)
+    env.reset(seed=0)
+    env.step(dict.fromkeys(env.agents, 1))
+    _, _, terminated, truncated, _ = env.step(dict.fromkeys(env.agents, 0))
+    assert (env.agents, any(terminated.values()), all(truncated.values())) == ([], False, True)
 
 
 # VMAS
@@ -243,6 +303,41 @@ class Deaf(VectorWrapper):
         return self
 
 
+class Strict(gymnasium.Env):
+    """Allows one random action at each step, for a random number of steps."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+
+    def __init__(self, form=np.array):
+        self.form = form
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.allowed = self.np_random.integers(3)
+        return 0, {"action_mask": self.form([int(k == self.allowed) for k in range(3)])}
+
+    def step(self, action):
+        assert action == self.allowed
+        return 0, 1.0, self.np_random.random() < 0.2, False, self.reset()[1]
+
+
+class Asked(Strict):
+    def action_masks(self):
+        return np.arange(3) == self.allowed
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_no_copy_gets_a_masked_action_even_while_it_is_idle(mode, form):
+    env = partial(SyncVectorEnv, [partial(Strict, form)] * 4, autoreset_mode=mode)
+    algorithm = RLAlgorithm(FLAT["TD3"], env, env, 0, nb_eval_episodes=14, policy_kwargs=SMALL)
+    algorithm.learn(4, "run", seed=0, initial_exploration_steps=60)
+    assert float(rows_of("run/eval_0.csv")[0]["average_return"]) > 2
+    alone = make(env)
+    action = load_policy("run").act(*alone.reset(seed=0))
+    assert alone.step(action)[1] == 1
+
+
 def undeclared():
     env = counters(AutoresetMode.NEXT_STEP)
     env.metadata = {}
@@ -252,6 +347,7 @@ def undeclared():
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
+        (lambda: SyncVectorEnv([Asked] * 2), {}, r'give the mask as info\["action_mask"\]'),
         (undeclared, {}, "has no autoreset_mode.*give a function that makes a single"),
         (lambda: Deaf(counters(AutoresetMode.DISABLED)), {}, "resets other copies too"),
         (partial(counters, AutoresetMode.SAME_STEP, True), {"horizon": 2}, "cannot reset one copy"),

@@ -195,7 +195,7 @@ class TurnBased(AECEnv):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("test_teams:Mixed --shared", "cannot share a policy; leave out --shared"),
+        ("test_teams:Mixed --shared", "cannot share a policy; use --no_shared"),
         ("team_toys:Shifts --shared --n_agents 2", "3 agents are present.*--n_agents 3"),
         ('team_toys:Shifts --env_kwargs {"slots":3}', "no possible_agents.*use --shared"),
         ("test_teams:TurnBased", "turn-based"),

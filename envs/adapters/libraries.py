@@ -94,11 +94,16 @@ def is_vmas(env: Any) -> bool:
     return vmas is not None and isinstance(getattr(env, "unwrapped", env), vmas.Environment)
 
 
-def follows_epymarl(env: Any) -> bool:
-    """Whether a Gymnasium environment is a team's, whose spaces are tuples by agent."""
+def tuple_length(env: Any) -> int:
+    """The length of both its observations and its actions, if they are such tuples; else 0."""
     both = [getattr(env, f"{name}_space", None) for name in ("observation", "action")]
     sizes = {len(space) if isinstance(space, spaces.Tuple) else 0 for space in both}
-    if len(sizes) > 1 or not (agents := sizes.pop()) or not isinstance(env, gymnasium.Env):
+    return sizes.pop() if len(sizes) == 1 else 0
+
+
+def follows_epymarl(env: Any) -> bool:
+    """Whether a Gymnasium environment is a team's, whose spaces are tuples by agent."""
+    if not (agents := tuple_length(env)) or not isinstance(env, gymnasium.Env):
         return False
     if (declared := attribute(env, "n_agents")) is not None:
         return bool(declared == agents)

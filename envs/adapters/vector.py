@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -10,9 +11,10 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from hrl.envs.adapters.conventions import SMALL_SEEDS
+from hrl.envs.adapters.conventions import MASK, SMALL_SEEDS
 from hrl.envs.adapters.wrappers import refuse_running_statistics, refuse_statistics_in
 from hrl.envs.array_batch import Copies, Seen, Stepped, info_of, row_of
+from hrl.envs.spec import AgentSpec
 from hrl.errors import UserError
 
 _ONE_AT_A_TIME = "give a function that makes a single environment, and set num_envs"
@@ -34,6 +36,13 @@ def vector_copies(env: Any, horizon: int | None) -> Copies:
     if isinstance(layer, SyncVectorEnv):
         for inner in layer.envs[:1]:
             refuse_running_statistics(inner)
+    is_gymnasiums = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+    inner_masks = is_gymnasiums and any(layer.call("has_wrapper_attr", "action_masks"))  # type: ignore[attr-defined]
+    if inner_masks or hasattr(layer, "action_masks"):
+        raise UserError(
+            "a vector environment's action_masks() cannot follow its resets; give the mask as "
+            f'info["{MASK}"] in its place, or {_ONE_AT_A_TIME}'
+        )
     if type(env) in (SyncVectorEnv, AsyncVectorEnv) or mode is AutoresetMode.DISABLED:
         return _ResetByMask(env, mode, horizon)
     if horizon is not None:
@@ -63,12 +72,28 @@ class _VectorCopies(Copies):
         return self._latest
 
     def step(self, actions: Sequence[Any]) -> Stepped:
-        observation, reward, *flags, info = self._env.step(actions[0])
+        observation, reward, *flags, info = self._env.step(self._allowed_where_idle(actions[0]))
         terminated, truncated = (np.array(flag, bool) for flag in flags)
         seen, self._ended = self._note(observation, info), terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
             seen = self._with_finals(observation, info)
         return Stepped(seen, np.asarray(reward, float)[:, None], terminated, truncated)
+
+    @cached_property
+    def _spec(self) -> AgentSpec:
+        spaces = self._env.single_observation_space, self._env.single_action_space
+        return AgentSpec.from_spaces(*spaces, lambda name: None)
+
+    def _allowed_where_idle(self, actions: Any) -> Any:
+        """No policy saw the masks of the idle copies, so each takes its first allowed action."""
+        if not (self.idle.any() and self._spec.choices):
+            return actions
+        ((observation,), (info,)), space = self._latest, self._env.single_action_space
+        rows = self._spec.flatten(observation, info, last=True, batch=(self.count,))
+        allowed = self._spec.env_actions(rows[:, -self._spec.choices :])
+        chosen = iterate(batch_space(space, self.count), actions)
+        pairs = zip(chosen, allowed, strict=True)
+        return _stacked(space, [pair[i] for pair, i in zip(pairs, self.idle.tolist(), strict=True)])
 
     def _with_finals(self, observation: Any, info: Mapping[str, Any]) -> Seen:
         if "final_obs" not in info:
@@ -117,7 +142,11 @@ class _ResetByMask(_VectorCopies):
         mask, before = np.isin(np.arange(self.count), which), self._latest.observations[0]
         own = dict(zip(which, (seed % SMALL_SEEDS for seed in seeds), strict=True))
         seed: Any = [own.get(i) for i in range(self.count)] if self._takes_seeds else own[which[0]]
-        seen = self._note(*self._env.reset(seed=seed, options={"reset_mask": mask}))
+        observation, info = self._env.reset(seed=seed, options={"reset_mask": mask})
+        if isinstance(info, Mapping) and MASK in info:  # the other copies keep theirs
+            earlier = {MASK: self._latest.infos[0].get(MASK, info[MASK])}
+            info = {**info, **_merged(earlier, {MASK: info[MASK]}, mask)}
+        seen = self._note(observation, info)
         self._ended, self._steps = self._ended & ~mask, self._steps * ~mask
         for i in () if self._takes_seeds else np.flatnonzero(running).tolist():
             if not data_equivalence(row_of(before, i), row_of(seen.observations[0], i), exact=True):
@@ -178,6 +207,7 @@ class FirstCopy(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         actions = _stacked(self.action_space, [action] * self.fixed_copies)
+        self._copies.idle = np.arange(self.fixed_copies) > 0
         ((observation,), (info,)), rewards, *flags = self._copies.step([actions])
         terminated, truncated = (bool(flag[0]) for flag in flags)
         return row_of(observation, 0), rewards[0, 0], terminated, truncated, info_of(info, 0)

@@ -83,9 +83,7 @@ class TeamSpec:
     state: AgentSpec | None = None  # its observation is `env.state()`, if the critics read that
     keyed: bool = True  # the environment gives and takes dictionaries by agent
     aligns_goals: bool = False  # for a shared hierarchy whose agents declare different subgoals
-    ids: tuple[
-        str, ...
-    ] = ()  # the agents that a shared policy tells apart, in the order of their ids
+    ids: tuple[str, ...] = ()  # the agents that a shared policy tells apart, in order
 
     @classmethod
     def of_one(cls, spec: AgentSpec) -> Self:
@@ -262,7 +260,7 @@ def _check_alike(first: AgentSpec, other: AgentSpec) -> None:
             for part, shape in zip(spec.parts, shapes, strict=True)
         )
 
-    fix = "so they cannot share a policy; leave out --shared"
+    fix = "so they cannot share a policy; use --no_shared"
     if bool(first.choices) != bool(other.choices):
         raise UserError(f"some agents have discrete actions and some continuous ones, {fix}")
     if outline(first) != outline(other):

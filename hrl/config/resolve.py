@@ -158,9 +158,9 @@ def choose(arms: Sequence[Request]) -> list[Choice]:
 
 
 def _values_of(row: Preset, arm: Request) -> Values:
-    horizon = SETTINGS["horizon"].checked(arm.typed.get("horizon"))
+    horizon, agents = (SETTINGS[x].checked(arm.typed.get(x)) for x in ("horizon", "n_agents"))
     twin = arm.typed.get("twin", arm.typed.get("env_processes", 1) == 1)
-    return row.values_for(arm.algorithm, arm.task, horizon, twin)
+    return row.values_for(arm.algorithm, arm.task, horizon, agents, twin)
 
 
 def _choice_from(row: Preset, arm: Request, dropped: set[str]) -> Choice:

@@ -15,6 +15,7 @@ from hrl.envs.adapters.goal_box import with_goal_box
 from hrl.envs.adapters.info import InfoLayout
 from hrl.envs.adapters.old_gym import OldGymEnv
 from hrl.envs.adapters.wrappers import attribute
+from hrl.envs.adapters.libraries import tuple_length
 from hrl.envs.array_batch import ArrayBatch, array_batch, fixed_copies
 from hrl.envs.batch import EnvBatch, Environments
 from hrl.envs.multi_task import MultiTask
@@ -27,7 +28,7 @@ from hrl.envs.traffic.factory import fitted, for_training, make_env
 from hrl.envs.traffic.names import twin_options
 from hrl.envs.traffic.scenario import BaseScenario
 from hrl.envs.workers.batch import WorkerBatch, shares
-from hrl.errors import UserError
+from hrl.errors import UserError, warn
 from hrl.seeding import globals_kept
 
 MAX_EVALUATION_BATCH = 10  # copies of each evaluation environment; more episodes run in rounds
@@ -86,6 +87,11 @@ def _maker(
 
 def _team_spec(env: Any, team: TeamConfig | None) -> TeamSpec:
     if not is_team(env):
+        if team and (count := tuple_length(env)) > 1:
+            warn(
+                f"this environment is taken as one agent whose action has {count} parts; if they "
+                f"are {count} agents, give it the attribute n_agents = {count}"
+            )
         return TeamSpec.of_one(AgentSpec.of(env))
     if team is None:
         raise UserError(

@@ -56,12 +56,15 @@ class Preset(NamedTuple):
     many_copies: bool = False  # it may step so many environments that a short run ends no episode
     note: str = ""  # what a run says when it takes this row
 
-    def values_for(self, algorithm: str, task: Task, horizon: int | None, twin: bool) -> Values:
-        """Its values on `task`, given any typed `horizon`, and whether a `twin` is allowed."""
+    def values_for(
+        self, algorithm: str, task: Task, horizon: int | None, agents: int | None, twin: bool
+    ) -> Values:
+        """Its values on `task`, given any typed `horizon` and `agents`, and if a `twin` may serve."""
         if self.fitted is None:
             return self.values[algorithm]
         traits = task.traits()
         traits = traits._replace(horizon=horizon or traits.horizon, twin=twin and traits.twin)
+        traits = traits._replace(agents=agents or traits.agents)
         copies = {"num_envs": traits.copies} if traits.copies else {}
         return {**self.values[algorithm], **self.fitted(traits, algorithm), **copies}
 
