@@ -53,7 +53,8 @@ def _time_limit(env: Any) -> int | None:
     A termination is no evidence: random play may always fail at the same step.
     """
     envs = TeamBatch([env], TeamSpec.of(env, TeamConfig()))
-    generator, lengths, truncated = np.random.default_rng(0), [], set()
+    generator, truncated = np.random.default_rng(0), set()
+    lengths: list[int] = []
     with probing():
         for _ in range(_PLAYED_STEPS):
             if not envs.running[0]:

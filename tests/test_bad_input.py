@@ -55,7 +55,7 @@ for name, factory in BROKEN.items():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("AntMaze --alg DQN", "Unknown algorithm: DQN; use one of TD3, SAC"),
+        ("AntMaze --alg D4PG", "Unknown algorithm: D4PG; use one of TD3, SAC"),
         ("antmaz", "(did you mean AntMaze?)"),
         ("Pendulum-v9", "(did you mean Pendulum-v1?)"),
         ("nowhere:make", "there is no module 'nowhere'"),

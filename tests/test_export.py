@@ -187,7 +187,7 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
         played = np.load(f"{model}.out.npy")
         assert (played.shape, played.dtype) == (actions.shape, actions.dtype)
         assert played == pytest.approx(actions, abs=1e-4), model
-        assert len(np.unique(actions, axis=0)) > 2
+        assert len(np.unique(actions, axis=0)) > 2 - (actions.shape[2:] == ())  # a Discrete has 3
         assert str(ROOT).encode() not in Path(model).read_bytes()
 
 
@@ -204,7 +204,7 @@ def test_sampled_actions_follow_the_softmax_wherever_the_policy_acts():
     inputs = {"observation/0": np.zeros(1000, "f4"), "action_mask": np.tile(mask, (1000, 1))}
     rows = torch.tensor([[1.0, 0, 0, *mask]]).expand(1000, -1)
     evaluation = Exploration(torch.Generator().manual_seed(0), noisy=False)
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     onnxruntime.set_seed(0)
 
     for actions in (

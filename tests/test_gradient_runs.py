@@ -31,7 +31,7 @@ CASES = {
     "own": f"Match --alg OWN {SHORT} --learner own_learner:AWR",
     "own-replay": "Match --alg OWN-REPLAY --learner own_learner:AWR --batch_size 4 "
     "--initial_exploration_steps 10",
-    "independent": f"{SPREAD} {PPO} --maddpg --no_global_state",
+    "independent": f"{SPREAD} {PPO} --maddpg --no_global_state --preset none",
     "shared": f"{SPREAD} --alg A2C {SHORT} --shared --maddpg --lstm_size 2",
     "ring": f"{RING} {PPO} --maddpg",
 }

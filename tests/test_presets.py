@@ -15,7 +15,7 @@ from hrl.cli import get_hyperparameters, parse_options
 from hrl.cli.main import main
 from hrl.cli.parser import typed_flags
 from hrl.config import presets
-from hrl.config.algorithms import SETTINGS, settings_for
+from hrl.config.algorithms import ALGORITHMS, SETTINGS, settings_for
 from hrl.config.presets.rows import Preset, Traits
 from hrl.config.resolve import RunSpec, choose, resolve
 from hrl.envs.traits import task_of
@@ -102,10 +102,13 @@ def rows():
     """Each row of the table with each of its algorithms, as the flags that select it."""
     for row in presets.PRESETS[:-1]:
         for alg in row.values:
+            if ALGORITHMS[alg].over and row.policy == "fcnet":  # it trains teams only
+                continue
             task = row.tuned_on or ("Point2DEnv" if row.needs else "my:env")
             task = "test_planner:Arm" if row.note else task
             roads = {"driving": "multiagent-ring_small", "signals": "sumo-rl:2x2grid"}
-            task = roads.get(row.name, task)
+            others = {"team": "pettingzoo:mpe2.simple_spread_v4", "dqn": "CartPole-v1"}
+            task = (roads | others).get(row.name, task)
             yield task, row.policy, {"alg": alg, "preset": row.name}
             if row.unasked:
                 yield task, row.policy, {"alg": alg}
@@ -153,6 +156,7 @@ SWEPT = [
     ("multiagent-ring_small-fast", "multi-fcnet", {"alg": "TD3"}),
     *(("MT10", "fcnet", {"alg": alg}) for alg in ("SAC", "SARSA", "MERLIN", "MAML-TRPO")),
     ("Pendulum-v1", "fcnet", {"alg": "PPO"}),
+    ("multiagent-ring_small", "multi-fcnet", {"alg": "QMIX", "preset": "none"}),
     ("MT10", "fcnet", {"alg": "OWN", "learner": "a:b"}),
 ]
 
@@ -212,12 +216,15 @@ ANT_HINTS = {"hint_body", "hint_heading", "hint_tilt"}
     [
         (Slider(), Traits(True, 1, has_compute_reward=True, action_size=1, state_size=2)),
         ("AntFall", Traits(True, 3, False, False, True, ANT_HINTS, 8, horizon=500, state_size=30)),
-        ("pettingzoo:mpe2.simple_spread_v4", Traits()),
+        (
+            "pettingzoo:mpe2.simple_spread_v4",
+            Traits(horizon=25, state_size=23, discrete=True, agents=3, redundant_state=True),
+        ),
         ("ring_small", Traits(driving=True, horizon=1500, step_length=0.1, workload=22, twin=True)),
         # 4 lights with 8 lanes each, 2.5 vehicles on a lane, and 5 simulation steps in an action
         (
             "sumo-rl:2x2grid",
-            Traits(signals=True, horizon=720, step_length=5, workload=400, discrete=True),
+            Traits(signals=True, horizon=720, step_length=5, workload=400, discrete=True, agents=4),
         ),
     ],
 )

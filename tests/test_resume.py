@@ -141,12 +141,13 @@ BUILDERS = {
     "foraging": lambda: team("lbforaging:Foraging-5x5-2p-1f-v3", "QMIX", loop={"horizon": 7}),
     "vmas": lambda: team("vmas:dispersion", "FACMAC", loop={"num_envs": 3, "horizon": 7}),
     "vector": lambda: team(partial(make_vec, "CartPole-v1", 3, "sync"), "DQN"),
-    "ippo": lambda: team(partial(Doors, length=7), "IPPO", loop={"nb_rollout_steps": 8}),
+    "ippo": lambda: team(
+        partial(Doors, length=7), "IPPO", loop={"nb_rollout_steps": 8}, sample_actions=True
+    ),
     "mappo": lambda: team(
         partial(Unequal, SHIFTS[:2], 7, state=True),
         "MAPPO",
         loop={"nb_rollout_steps": 8},
-        sample_actions=True,
     ),
     "open-road": lambda: team("multiagent-merge-v2", loop={"horizon": 9}, shared=True),
 }

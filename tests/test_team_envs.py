@@ -186,9 +186,10 @@ def test_a_tuple_is_a_team_if_it_pays_each_agent_or_counts_them():
     assert policy.leader.steps.columns["terminated"][0].item()
 
 
-def test_a_tuple_that_is_taken_as_one_agent_under_a_teams_policy_is_pointed_out():
-    with pytest.warns(UserWarning, match="give it the attribute n_agents = 11"):
-        team(Pair, "QMIX")
+def test_a_tuple_that_is_taken_as_one_agent_under_a_teams_policy_is_pointed_out(capsys):
+    RLAlgorithm(FLAT["TD3"], Pair, Pair)
+    team(Pair, "QMIX")
+    assert capsys.readouterr().err.count("give it the attribute n_agents = 11") == 1
 
 
 def test_flags_by_agent_end_the_episode_once_every_agent_has_one():

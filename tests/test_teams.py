@@ -15,7 +15,7 @@ from hrl.cli import parse_options
 from hrl.cli.main import main
 from hrl.config.run import LoopConfig
 from hrl.envs import make
-from hrl.envs.batch import ArrayBatch
+from hrl.envs.array_batch import ArrayBatch
 from hrl.envs.teams.batch import TeamBatch
 from hrl.inference import load_controller
 from hrl.training.environments import training_envs

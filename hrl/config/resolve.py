@@ -243,7 +243,7 @@ def _ends_no_episode(row: Preset, arm: Request) -> bool:
     steps, copies, horizon = (
         SETTINGS[name].checked(values.get(name)) for name in ("total_steps", "num_envs", "horizon")
     )
-    return bool(copies > 1 and steps < copies * (horizon or arm.task.traits().horizon))
+    return bool(copies > 1 and steps < copies * (horizon or arm.task.traits().horizon or 1))
 
 
 def _named(arm: Request, tasks: Sequence[Task]) -> Preset:

@@ -3,7 +3,7 @@
 import secrets
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -201,6 +201,9 @@ class RLAlgorithm:
             run = replace(run, ckpt_path=run.ckpt_path or self._run.ckpt_path)
         if resume and isinstance(log_dir, str | PathLike):
             self._use(with_stored_layout(Path(log_dir), self._environments, self._build_envs))
+        if ckpt_path is not None:
+            with suppress(UserError):  # which `load` raises, unless the run resumes
+                self._fit_actions_to(read_checkpoint(ckpt_path, []), ckpt_path)
         hardware.keep_freed_memory()
         with hardware.threads(self._loop.threads), self._monitor.writing_to(log_dir, resume):
             directory, checkpoint = self._monitor.directory, None
@@ -232,10 +235,7 @@ class RLAlgorithm:
     def load(self, path: Pathlike) -> None:
         """Load the networks and optimisers of a checkpoint, or of a run's latest checkpoint."""
         checkpoint = read_checkpoint(path, ["controller", "learners"])
-        with damage_reported(path):
-            stored = team_spec_of(checkpoint)
-        if stored.one_head and not (self._run or self._envs.team_spec.one_head):
-            self._use(self._environments.replaced_by(partial(self._build_envs, stored)))
+        self._fit_actions_to(checkpoint, path)
         policy = self._policy
         with damage_reported(path):
             policy.restore(checkpoint)
@@ -339,6 +339,13 @@ class RLAlgorithm:
             self._envs, self._evaluations = self._environments = built
             for name in ("_policy", "_monitor"):
                 vars(self).pop(name, None)
+
+    def _fit_actions_to(self, checkpoint: Checkpoint, path: Pathlike) -> None:
+        """Take on the form of a checkpoint that has one head for all entries of its action."""
+        with damage_reported(path):
+            stored = team_spec_of(checkpoint)
+        if stored.one_head and not (self._run or self._envs.team_spec.one_head):
+            self._use(self._environments.replaced_by(partial(self._build_envs, stored)))
 
     def _take_pretrained_levels(self) -> None:
         hierarchy = self._settings.hierarchy

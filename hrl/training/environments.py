@@ -13,9 +13,9 @@ from hrl.envs.adapters import probes
 from hrl.envs.adapters.conventions import without_goal_in_info
 from hrl.envs.adapters.goal_box import with_goal_box
 from hrl.envs.adapters.info import InfoLayout
+from hrl.envs.adapters.libraries import tuple_length
 from hrl.envs.adapters.old_gym import OldGymEnv
 from hrl.envs.adapters.wrappers import attribute
-from hrl.envs.adapters.libraries import tuple_length
 from hrl.envs.array_batch import ArrayBatch, array_batch, fixed_copies
 from hrl.envs.batch import EnvBatch, Environments
 from hrl.envs.multi_task import MultiTask
@@ -87,11 +87,6 @@ def _maker(
 
 def _team_spec(env: Any, team: TeamConfig | None) -> TeamSpec:
     if not is_team(env):
-        if team and (count := tuple_length(env)) > 1:
-            warn(
-                f"this environment is taken as one agent whose action has {count} parts; if they "
-                f"are {count} agents, give it the attribute n_agents = {count}"
-            )
         return TeamSpec.of_one(AgentSpec.of(env))
     if team is None:
         raise UserError(
@@ -169,6 +164,11 @@ def training_envs(
             first.close()
         raise OtherCopies(copies, config.num_envs)
     team_spec = _team_spec(first, settings.team)
+    if settings.team and not team_spec.keyed and (count := tuple_length(first)) > 1:
+        warn(
+            f"this environment is taken as one agent whose action has {count} parts; if they are "
+            f"{count} agents, give it the attribute n_agents = {count}"
+        )
     if settings.hierarchy and team_spec.shared and goals_differ(team_spec.tasks):
         team_spec = replace(team_spec, aligns_goals=resumed.aligns_goals if resumed else True)
     if resumed and len(resumed.tasks) == len(team_spec.tasks):

@@ -59,7 +59,7 @@ class Preset(NamedTuple):
     def values_for(
         self, algorithm: str, task: Task, horizon: int | None, agents: int | None, twin: bool
     ) -> Values:
-        """Its values on `task`, given any typed `horizon` and `agents`, and if a `twin` may serve."""
+        """Its values on `task`, given any typed `horizon` and `agents`. A `twin` may serve."""
         if self.fitted is None:
             return self.values[algorithm]
         traits = task.traits()

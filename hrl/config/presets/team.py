@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import PPOS, Preset, Traits, Values
+from hrl.config.presets.rows import PPOS, Preset, Task, Traits, Values
 
 _ENVIRONMENTS, _BATCHED_ENVIRONMENTS = 32, 128
 _STEPS, _AGENT_STEPS = 1_000_000, 3_000_000  # a larger team takes fewer steps, which each cost more
@@ -32,14 +32,12 @@ _OFF_POLICY = _COMMON | {
 }
 _DQN = _OFF_POLICY | {"exploration_fraction": 0.2}
 _ACTOR_CRITIC = _OFF_POLICY | {"actor_lr": 1e-3, "actor_value": "mean"}
-_TD3 = _ACTOR_CRITIC | {"noise": 0.2, "output_penalty": 1e-3}
-_SAC = _ACTOR_CRITIC | {"initial_temperature": 0.02, "use_entropy_reward": False}
+_TD3 = _ACTOR_CRITIC | {"noise": 0.2}
+_SAC = _ACTOR_CRITIC | {"use_entropy_reward": False}
 _PPO = _COMMON | {"lam": 0.9, "learning_rate": 1e-3, "n_opt_epochs": 5, "n_minibatches": 8}
+_TANH = {"output_penalty": 1e-3, "initial_temperature": 0.02}
 # A softmax must stay wide while the agents find their roles, and it then needs more updates.
-_DISCRETE = {
-    **dict.fromkeys(("TD3", "FACMAC"), {"output_penalty": 0.015, "nb_rollout_steps": 16}),
-    "SAC": {"fixed_alpha": 0.025, "nb_rollout_steps": 16},
-}
+_SOFTMAX = {"output_penalty": 0.015, "fixed_alpha": 0.025, "nb_rollout_steps": 16}
 _MIXERS = {"VDN": _DQN, "QMIX": _DQN, "FACMAC": _TD3}
 _TEAM = {"TD3": _TD3, "SAC": _SAC, "DQN": _DQN, **_MIXERS, **dict.fromkeys(PPOS, _PPO)}
 
@@ -60,21 +58,29 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
         values["global_state"] = False
     if algorithm in PPOS:
         return values
+    actors = _SOFTMAX if traits.discrete else _TANH
     entries = traits.agents * max(traits.state_size, 1)
     return values | {
         "buffer_size": max(min(_BUFFER_STEPS, _BUFFER_ENTRIES // entries), 1000),
         "batch_size": max(_ROWS // traits.agents, 32) if algorithm in _MIXERS else 256,
         "q_per_action": traits.discrete,
-        **(_DISCRETE.get(algorithm, {}) if traits.discrete else {}),
+        **(actors if algorithm in ("TD3", "SAC", "FACMAC") else {}),
     }
+
+
+def _is_a_team_off_the_road(task: Task) -> bool:
+    """A road has its own presets, and could not run so many simulations."""
+    traits = task.traits()
+    return traits.agents > 0 and not (traits.driving or traits.signals)
 
 
 TEAM = Preset(
     "team",
     "multi-fcnet",
     _TEAM,
-    suits=lambda task: task.traits().agents > 0,
+    suits=_is_a_team_off_the_road,
     unasked=True,
     fitted=_fitted,
-    needs="an environment of several agents",
+    needs="an environment of several agents that is no road",
+    many_copies=True,
 )
