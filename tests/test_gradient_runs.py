@@ -33,7 +33,7 @@ CASES = {
     "--initial_exploration_steps 10",
     "independent": f"{SPREAD} {PPO} --maddpg --no_global_state --preset none",
     "shared": f"{SPREAD} --alg A2C {SHORT} --shared --maddpg --lstm_size 2",
-    "ring": f"{RING} {PPO} --maddpg",
+    "ring": f"{RING} {PPO} --maddpg --preset none",
 }
 SLOW = ("trac", "maml-trpo", "own", "ring")
 
