@@ -47,12 +47,12 @@ def task_of(env: Any, env_kwargs: Mapping[str, Any] | None) -> Task:
     return Task(env if isinstance(env, str) else "", env_kwargs or {}, traits)
 
 
-def _time_limit(env: Any) -> int | None:
+def _time_limit(env: Any, team_spec: TeamSpec) -> int | None:
     """A team's time limit, if random play soon meets it. PettingZoo has no way to declare one.
 
     A termination is no evidence: random play may always fail at the same step.
     """
-    envs = TeamBatch([env], TeamSpec.of(env, TeamConfig()))
+    envs = TeamBatch([env], team_spec)
     generator, truncated = np.random.default_rng(0), set()
     lengths: list[int] = []
     with probing():
@@ -62,7 +62,8 @@ def _time_limit(env: Any) -> int | None:
             outcome = envs.step(random_actions(envs, generator))
             for episode in outcome.episodes.values():
                 lengths.append(episode.steps)
-                truncated |= set() if outcome.terminated.any() else {episode.steps}
+                if not outcome.terminated.any():
+                    truncated.add(episode.steps)
     return max(lengths) if lengths and truncated == {max(lengths)} else None
 
 
@@ -98,11 +99,11 @@ def _traits_of(env: Any) -> Traits:
     if agents:
         space, actions = space(agents[0]), actions(agents[0])
         with suppress(UserError):  # which training raises, with the agent's name
-            tasks = TeamSpec.of(env, TeamConfig()).tasks
+            team_spec = TeamSpec.of(env, TeamConfig())
             general = general._replace(
-                state_size=max(task.observation_size for task in tasks),
-                discrete=all(task.choices for task in tasks),
-                horizon=_time_limit(env),
+                state_size=max(task.observation_size for task in team_spec.tasks),
+                discrete=all(task.choices for task in team_spec.tasks),
+                horizon=_time_limit(env, team_spec),
             )
             general = general._replace(redundant_state=_has_redundant_state(env))
     if not (isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.keys()):

@@ -74,8 +74,9 @@ def _require(package: str) -> None:
 
 def _mamujoco(robot: str, parts: str, **options: Any) -> Any:
     module = import_module("gymnasium_robotics.envs.multiagent_mujoco.mujoco_multi")
-    robots = [*module._MUJOCO_GYM_ENVIROMENTS, "ManySegmentSwimmer", "ManySegmentAnt"]
-    if robot not in (robots := [*robots, "CoupledHalfCheetah"]) or not parts:
+    own = "ManySegmentSwimmer", "ManySegmentAnt", "CoupledHalfCheetah"
+    robots = [*module._MUJOCO_GYM_ENVIROMENTS, *own]
+    if robot not in robots or not parts:
         near = did_you_mean(robot, robots) * (robot not in robots)
         raise UserError(
             f"MaMuJoCo needs a robot{near} and its parts; write mamujoco:HalfCheetah-2x3"

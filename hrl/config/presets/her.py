@@ -6,12 +6,11 @@ and the standardised inputs. The rest is chosen to learn in minutes on one core.
 
 from math import sqrt
 
-from hrl.config.presets.rows import Preset, Traits, Values
+from hrl.config.presets.rows import Preset, Traits, Values, buffer_steps
 
 _USUAL_HORIZON = 100  # also stands in for a time limit that the task does not declare
 _STEPS_PER_ENTRY = 8000
 _FEWEST_STEPS, _MOST_STEPS = 80_000, 480_000
-_BUFFER_STEPS, _BUFFER_ENTRIES = 500_000, 250_000_000  # the latter is 1 GB, and binds on pictures
 _EVALUATIONS = 4
 _ENVIRONMENTS = 8
 _LOG_INTERVAL = 4000
@@ -62,7 +61,7 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
     return {
         "total_steps": _EVALUATIONS * eval_interval,
         "eval_interval": eval_interval,
-        "buffer_size": min(_BUFFER_STEPS, _BUFFER_ENTRIES // max(traits.state_size, 1)),
+        "buffer_size": buffer_steps(traits.state_size),
         "gamma": round(min(max(1 - 2.5 / horizon, 0.9), 0.99), 3),
     }
 

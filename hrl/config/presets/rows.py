@@ -5,6 +5,12 @@ from typing import Any, NamedTuple, Self
 
 Values = Mapping[str, Any]
 PPOS = ("PPO", "IPPO", "MAPPO")  # one learner, which presets treat alike
+_BUFFER_STEPS, _BUFFER_ENTRIES = 500_000, 250_000_000  # the latter is 1 GB, and binds on pictures
+
+
+def buffer_steps(entries: int) -> int:
+    """The size of a replay buffer whose steps each hold so many numbers."""
+    return min(_BUFFER_STEPS, _BUFFER_ENTRIES // max(entries, 1))
 
 
 class Traits(NamedTuple):

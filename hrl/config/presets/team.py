@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from hrl.config.presets.rows import PPOS, Preset, Task, Traits, Values
+from hrl.config.presets.rows import PPOS, Preset, Task, Traits, Values, buffer_steps
 
 _ENVIRONMENTS, _BATCHED_ENVIRONMENTS = 32, 128
 _STEPS, _AGENT_STEPS = 1_000_000, 3_000_000  # a larger team takes fewer steps, which each cost more
 _FEWEST_STEPS = 200_000
 _EVALUATIONS, _LOGS = 5, 8  # the latter for each evaluation
-_BUFFER_STEPS, _BUFFER_ENTRIES = 500_000, 250_000_000  # the latter is 1 GB
 _ROWS = 384  # of a minibatch, each of which is one agent's step
 _LONG_HORIZON = 300  # stands in for a time limit that is not known
 
@@ -61,7 +60,7 @@ def _fitted(traits: Traits, algorithm: str) -> Values:
     actors = _SOFTMAX if traits.discrete else _TANH
     entries = traits.agents * max(traits.state_size, 1)
     return values | {
-        "buffer_size": max(min(_BUFFER_STEPS, _BUFFER_ENTRIES // entries), 1000),
+        "buffer_size": max(buffer_steps(entries), 1000),
         "batch_size": max(_ROWS // traits.agents, 32) if algorithm in _MIXERS else 256,
         "q_per_action": traits.discrete,
         **(actors if algorithm in ("TD3", "SAC", "FACMAC") else {}),
