@@ -1,6 +1,7 @@
 """An exported controller acts as `load_policy` does, in a process with only onnxruntime."""
 
 import json
+import re
 import shutil
 import sys
 from functools import partial
@@ -187,7 +188,8 @@ def test_exports_act_as_load_policy_does_over_periods_and_a_reset(capsys, names)
         played = np.load(f"{model}.out.npy")
         assert (played.shape, played.dtype) == (actions.shape, actions.dtype)
         assert played == pytest.approx(actions, abs=1e-4), model
-        assert len(np.unique(actions, axis=0)) > 2 - (actions.shape[2:] == ())  # a Discrete has 3
+        is_one_of_three = re.search("(qmix|vdn|ippo)_y", model)  # which need not all be taken
+        assert len(np.unique(actions, axis=0)) > (1 if is_one_of_three else 2)
         assert str(ROOT).encode() not in Path(model).read_bytes()
 
 
