@@ -12,9 +12,10 @@ for each choice that is allowed.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise, product
 from math import prod
+from operator import getitem
 from typing import Any, Self
 
 import gymnasium
@@ -252,9 +253,10 @@ class AgentSpec:
             )
         if not self.choices:
             return vector
-        return np.concatenate([vector, self._mask(observation, info, last, batch)], -1, dtype="f4")
+        return np.concatenate([vector, self.mask(observation, info, last, batch)], -1, dtype="f4")
 
-    def _mask(self, observation: Any, info: Any, last: Any, batch: tuple[int, ...]) -> np.ndarray:
+    def mask(self, observation: Any, info: Any, last: Any, batch: tuple[int, ...]) -> np.ndarray:
+        """The last entries of what `flatten` gives: 1 for each choice that is allowed."""
         holders = (item for item in (observation, info) if hasattr(item, "get"))
         given = next((item[MASK] for item in holders if item.get(MASK) is not None), None)
         if given is None:
@@ -282,6 +284,28 @@ class AgentSpec:
             low, high = self._action_limits
             inside = np.minimum(np.maximum(actions.astype(self.action_dtype), low), high)
         return inside.reshape(len(actions), *self.action_shape)
+
+    def flat_actions(self, array: np.ndarray) -> np.ndarray:
+        """The inverse of `action_array`, unclipped. A discrete entry out of range gives zeros."""
+        array = array.reshape(len(array), -1)
+        if not self.choices:
+            return array
+        entries = np.split(array[:, None], len(self.heads), -1)
+        pairs = zip(self.meanings, entries, strict=True)
+        return np.concatenate([(values == entry).all(-1) for values, entry in pairs], 1)
+
+    def flat_action(self, action: Any) -> np.ndarray:
+        """`flat_actions` for one action as the environment takes it. Raises if it is malformed."""
+        try:
+            pieces = [reduce(getitem, part.path, action) for part in self.action_parts] or [action]
+            entries = np.concatenate(pieces, axis=None, dtype=float)
+        except (LookupError, TypeError, ValueError):
+            entries = np.zeros(0)
+        if entries.size == len(self.action_bounds.low) and np.isfinite(entries).all():
+            flat = self.flat_actions(entries[None])[0]
+            if not self.choices or flat.sum() == len(self.heads):
+                return flat
+        raise UserError(f"the action {action!r:.200} is not in action_space; give one that is")
 
     def as_nested(self, array: np.ndarray) -> Any:
         """One row of an `action_array`, or all of it, in the tuples of the action space."""

@@ -94,7 +94,7 @@ class MixingAgent(OffPolicyAgent):
             member.learner.updates = self.learner.updates
             member.controller.levels[0].update_average()
 
-    def _update_level(self, level: int) -> Metrics:
+    def _update_level(self, level: int, recorded: bool = False) -> Metrics:
         sampler = self.batches.samplers[0]
         draw = sampler.draw(self.batches.generator)
         metrics = self.learn_from(draw)

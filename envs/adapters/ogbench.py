@@ -1,7 +1,8 @@
-"""OGBench's online environments (Park et al., arXiv:2410.20092), through its library."""
+"""OGBench's environments (Park et al., arXiv:2410.20092), through its library."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
@@ -54,6 +55,25 @@ def make(
     in_xy = options.switch("xy_goals", xy_goals) and env_id.startswith(_MAZES) and not has_one_task
     env = SeededTasks(gymnasium.make(env_id, **kwargs), task_id)
     return PositionGoals(env) if in_xy else env
+
+
+def simulator_states(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """`qpos` and `qvel` before and after T steps, if their `infos` hold them as OGBench's do."""
+    return {
+        name: np.array([infos[0][f"prev_{name}"], *(info[name] for info in infos)])
+        for name in ("qpos", "qvel")
+        if {name, f"prev_{name}"} <= infos[0].keys()
+    }
+
+
+def one_task_rewards(env: Any) -> Callable[[dict[str, np.ndarray]], None] | None:
+    """For a single-task environment, a function that adds `rewards` and `masks` to a data set."""
+    inner = getattr(env, "unwrapped", env)
+    if getattr(inner, "_reward_task_id", None) is None:
+        return None
+    from ogbench.relabel_utils import relabel_dataset
+
+    return partial(relabel_dataset, inner.spec.id, env)
 
 
 class SeededTasks(gymnasium.Wrapper):

@@ -14,8 +14,9 @@ from hrl.hierarchy.method import require_shape
 from hrl.hierarchy.sample import Sample
 from hrl.learners.off_policy import Batch
 from hrl.replay.buffer import Replay
+from hrl.replay.datasets import Dataset
 from hrl.replay.sampling import Sampler
-from hrl.replay.windows import Windows, n_step_return
+from hrl.replay.windows import Steps, Windows, n_step_return
 
 
 class Batches:
@@ -35,22 +36,35 @@ class Batches:
         cost_key = hierarchy.cost_key if hierarchy else None
         self._cost = None if cost_key is None else controller.task.find(cost_key, "cost_key")[0]
         self.generator = Generator(replay.device)
-        self.samplers = [Sampler(replay, *each) for each in enumerate(controller.settings.levels)]
+        self.samplers = self._samplers_of(replay)
+        self.recorded: list[Sampler] = []  # those of a data set, if there is one
         self.goal_rewards = self.return_scaler = None
         if self.config.normalize_returns:
             gamma = controller.settings.levels[0].gamma ** (1 / controller.settings.periods[0])
             self.return_scaler = ReturnScaler(replay.streams, gamma, replay.device)
         if self.config.recomputing:
             self.goal_rewards = GoalRewards(controller, replay, reward_scale, rules)
+
+    def _samplers_of(self, replay: Steps) -> list[Sampler]:
+        controller = self.controller
+        samplers = [Sampler(replay, *each) for each in enumerate(controller.settings.levels)]
         weight, goals = self.config.still_sample_weight, controller.context
         if weight < 1 and self.config.context_hindsight_rate and goals is not None:
             preference = partial(movement_weights, replay, goals, controller.scaler, weight)
-            self.samplers[0].preference = preference
+            samplers[0].preference = preference
+        return samplers
 
-    def draw(self, level: int) -> Sample:
-        """A relabelled sample of the level's batch size."""
-        controller, draw = self.controller, self.samplers[level].draw(self.generator)
-        sample = original = self.read(level, draw.rows)._replace(draw=draw)
+    def add_dataset(self, dataset: Dataset) -> None:
+        self.recorded = self._samplers_of(dataset)
+
+    def sampler(self, level: int, recorded: bool) -> Sampler:
+        """The level's sampler of the data set, or of replay."""
+        return (self.recorded if recorded else self.samplers)[level]
+
+    def draw(self, level: int, recorded: bool = False) -> Sample:
+        """A relabelled sample of the level's batch size, from the data set or from replay."""
+        controller, draw = self.controller, self.sampler(level, recorded).draw(self.generator)
+        sample = original = self.read(level, draw.rows, recorded)._replace(draw=draw)
         if level == 0 and self.goal_rewards and controller.context is not None:
             sample = relabel_task_goals(sample, controller.context, self.config, self.generator)
             sample = self.goal_rewards.with_possible_goals(sample)
@@ -61,9 +75,10 @@ class Batches:
         goal = torch.where(sample.terminal.unsqueeze(-1), original.target, sample.target)
         return sample._replace(target=goal)
 
-    def read(self, level: int, rows: Tensor) -> Sample:
+    def read(self, level: int, rows: Tensor, recorded: bool = False) -> Sample:
         """The decisions that began at `rows`, as they happened."""
-        windows = Windows(self.replay, level, rows, self.controller.settings.levels[level].n_step)
+        replay = self.recorded[level].replay if recorded else self.replay
+        windows = Windows(replay, level, rows, self.controller.settings.levels[level].n_step)
         goal = next_goal = None
         if level:  # a subgoal outlives its period here, so that the level bootstraps through it
             goal = next_goal = windows.at_start(f"target_{level - 1}")
@@ -87,8 +102,9 @@ class Batches:
         progress = windows.at_start("progress") if inputs.fingerprint else None
         before = inputs(windows.before[:, 0], sample.target, progress)
         after = inputs(windows.after[:, -1], sample.next_goal, progress)
+        has_own_goal = sample.actor_goal is not None
         return Batch(
-            actor_input=before,
+            actor_input=inputs(sample.observation, sample.actor_goal) if has_own_goal else before,
             critic_input=before,
             action=sample.action,
             reward=reward,
@@ -152,6 +168,7 @@ def first_states(rows: Tensor, level: Level) -> tuple[Tensor, Tensor] | None:
 def followed_by(sample: Sample) -> tuple[Tensor, Tensor]:
     """For SARSA: [B] whether the level acted again for the same goal, and that [B, A] action."""
     replay, last, level = sample.windows.replay, sample.windows.last_rows[:, -1], sample.level
+    assert isinstance(replay, Replay)
     following = replay.later(last, 1)
     known = ~replay.get("ended", last) & (
         following // replay.streams != replay.time % replay.length

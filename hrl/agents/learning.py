@@ -45,6 +45,7 @@ class LearningAgent(Agent, Generic[L]):
 
     controller: Controller
     columns: ClassVar[dict[str, Column]] = {}  # that a subclass adds to each step's extras
+    batches_class: ClassVar[type[Batches]] = Batches
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class LearningAgent(Agent, Generic[L]):
         if controller.method:
             make_optimisers(controller.method)
         self.replay = Replay(
-            settings.experience.buffer_size,
+            settings.experience.buffer_size if loop.collects else streams * settings.periods[0],
             (loop.num_envs, slots),
             task.observation_size,
             columns,
@@ -90,7 +91,7 @@ class LearningAgent(Agent, Generic[L]):
         self._reward_scaler = None
         if settings.experience.normalize_rewards:
             self._reward_scaler = RewardScaler(streams, controller.task_id, task.reward_size)
-        self.batches = Batches(self.controller, self.replay, loop.reward_scale, rules)
+        self.batches = self.batches_class(self.controller, self.replay, loop.reward_scale, rules)
         for number, level in enumerate(controller.levels):
             level.decisions = self.replay.decisions[number]
             level.read = partial(self.batches.read, number)

@@ -16,7 +16,9 @@ from hrl.hierarchy.sample import Sample
 from hrl.learners.base import Metrics
 from hrl.learners.off_policy import ERRORS, Batch, ExtraLoss, OfAction, OffPolicyLearner
 from hrl.networks.draws import globals_from_state
+from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Step
+from hrl.replay.datasets import Dataset
 from hrl.runtime.kernel_traces import KernelTrace
 
 
@@ -36,6 +38,26 @@ class OffPolicyAgent(LearningAgent[OffPolicyLearner]):
         delay = self.loop.actor_update_freq if level.config.has_policy_delay else 1
         return level.learner_class(level.actor, critic_input_size, level.config, delay)
 
+    def add_dataset(self, dataset: Dataset) -> None:
+        """Sample from `dataset`: always until replay is ready, and from then on half the time."""
+        self._dataset = dataset.beside(self.replay.columns, len(self.controller.levels))
+        self.batches.add_dataset(self._dataset)
+
+    def take_in_dataset(self) -> None:
+        """Gather from the data what is otherwise gathered from steps as they are stored."""
+        dataset, scaler, method = self._dataset, self.controller.scaler, self.controller.method
+        for rows in dataset.in_order():
+            scaler.record(observation := dataset.get("observation", rows))
+            if scaler.track_clocks:
+                scaler.record_changes(to_numpy(dataset.successor(rows) - observation))
+        if self.batches.return_scaler and "reward" in dataset.columns:
+            rewards, ends = map(to_numpy, (dataset.columns["reward"], dataset.last_rows + 1))
+            for episode in (rows[:-1] for rows in np.split(rewards, ends) if len(rows) > 1):
+                self.batches.return_scaler.record_episode(episode)
+        if method:
+            with updating(method):
+                method.after_loading(dataset, self.batches.generator)
+
     def store(self, step: Step, extras: Mapping[str, Tensor]) -> None:
         while self._to_clear:
             self.batches.samplers[self._to_clear.pop()].forget()
@@ -51,31 +73,36 @@ class OffPolicyAgent(LearningAgent[OffPolicyLearner]):
             self.controller.progress.share.fill_(progress)
         levels = sorted(self.learners, reverse=True)
         for level in levels if self._rounds % self.loop.meta_update_freq == 0 else levels[:1]:
-            if self.batches.samplers[level].is_ready and self.controller.is_training(level):
+            is_ready = self.batches.samplers[level].is_ready
+            # A delayed actor must see both sources too.
+            turn = self.learners[level].updates // self.loop.actor_update_freq % 2
+            recorded = bool(self.batches.recorded) and not (is_ready and turn)
+            if (is_ready or recorded) and self.controller.is_training(level):
                 self.learners[level].anneal(progress)
-                self._means[level].add(self._run_update(level))
+                self._means[level].add(self._run_update(level, recorded))
                 self.controller.levels[level].update_average()
                 if self.learners[level].config.clear_buffer:
                     self._to_clear.add(level)
 
-    def _run_update(self, level: int) -> Metrics:
+    def _run_update(self, level: int, recorded: bool) -> Metrics:
         """Run `_update_level`, as a kernel trace wherever it always makes the same calls."""
-        learner = self.learners[level]
+        learner, update = self.learners[level], partial(self._update_level, level, recorded)
         if self.settings.runs_own_code:  # which may draw from torch's global generator
             seeded = globals_from_state(learner.generator, learner.updates)
             with updating(self.controller.method), seeded:
-                return self._update_level(level)
+                return update()
         if self.batches.samplers[level].takes_all or self.device.type != "cpu":
-            return self._update_level(level)
+            return update()
         goal_rewards = None if level else self.batches.goal_rewards
-        kind = level, *learner.due_in(learner.updates + 1), goal_rewards and goal_rewards.variant
+        variant = goal_rewards and goal_rewards.variant
+        kind = level, *learner.due_in(learner.updates + 1), variant, recorded
         if kind not in self.traces:
-            self.traces[kind] = KernelTrace(partial(self._update_level, level))
+            self.traces[kind] = KernelTrace(update)
         return self.traces[kind]()
 
-    def _update_level(self, level: int) -> dict[str, Tensor]:
+    def _update_level(self, level: int, recorded: bool = False) -> dict[str, Tensor]:
         with torch.no_grad():
-            sample = self.batches.draw(level)
+            sample = self.batches.draw(level, recorded)
             batch = self.batches.batch(sample)
         method = self.controller.method
         generator = self.batches.generator
@@ -83,7 +110,7 @@ class OffPolicyAgent(LearningAgent[OffPolicyLearner]):
             sample, batch, method and (lambda a: method.extra_loss(sample, a, generator))
         )
         assert sample.draw
-        sampler = self.batches.samplers[level]
+        sampler = self.batches.sampler(level, recorded)
         sampler.learned(sample.draw, metrics.pop(ERRORS, None))
         if sampler.takes_all:  # metrics of one shape, whatever the batch's size
             return {name: value.mean() for name, value in metrics.items()}

@@ -16,6 +16,7 @@ from hrl.hierarchy.rewards import symlog
 from hrl.hierarchy.sample import Sample
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Replay, Step
+from hrl.replay.windows import Steps
 from hrl.runtime.kernel_traces import run_eagerly
 
 SCALER_RATE = 0.001  # of the moving averages by which rewards are normalised
@@ -102,12 +103,11 @@ class GoalRewards:
             rows = torch.arange(first, replay.time * replay.streams, device=replay.device)
             rows = (rows % replay.size)[replay.get("present", rows % replay.size)]
             if len(rows):
-                self.endings.compare(steps := self._steps(rows))
+                self.endings.compare(steps := self._steps(replay, rows))
                 for setting in self._reshaping:
                     self._rules.refuse_reshaping(setting, steps)
 
-    def _steps(self, rows: Tensor) -> GoalSteps:
-        replay = self._replay
+    def _steps(self, replay: Steps, rows: Tensor) -> GoalSteps:
         before, after = replay.get("observation", rows), replay.successor(rows)
         goals: list[Any] = [self._position(after), self._goal(before), self._goal(after)]
         columns = (replay.get(name, rows) for name in ("info", "reward", "terminated"))
@@ -202,7 +202,8 @@ class GoalRewards:
         def failures(rows: Tensor, terminated: Tensor, goals: Tensor) -> Tensor:
             result = torch.zeros(2, len(rows), device=rows.device)
             if len(ends := terminated.nonzero()[:, 0]):
-                found = self.endings.failures(self._steps(rows[ends]), to_numpy(goals[ends]))
+                steps = self._steps(windows.replay, rows[ends])
+                found = self.endings.failures(steps, to_numpy(goals[ends]))
                 result[:, ends] = torch.from_numpy(np.array(found, np.float32)).to(rows.device)
             return result
 
@@ -225,10 +226,10 @@ class GoalRewards:
         return run_eagerly(_on_tensors(self._rules.other_terms), desired, info)
 
     def _info(self, sample: Sample) -> Tensor:
-        return self._replay.get("info", sample.windows.steps[0])
+        return sample.windows.replay.get("info", sample.windows.steps[0])
 
     def _last_info(self, sample: Sample) -> Tensor:
-        return self._replay.get("info", sample.windows.last_rows.unsqueeze(-1))
+        return sample.windows.replay.get("info", sample.windows.last_rows.unsqueeze(-1))
 
     def _apply(
         self,
@@ -303,9 +304,19 @@ class ReturnScaler:
         """Take in the rewards of a step. A vector counts as its sum."""
         rewards = step.reward.reshape(len(step.present), -1).sum(1)
         returns = (self._gamma * self._returns + rewards) * step.present
-        self._totals[:2] += np.count_nonzero(step.present), returns @ returns
-        self._totals[2] = max(self._totals[2], abs(returns).max())
         self._returns = returns * ~step.ended
+        self._add(np.count_nonzero(step.present), returns)
+
+    def record_episode(self, rewards: np.ndarray) -> None:
+        """Take in the [T, ...] rewards of a whole episode."""
+        from scipy.signal import lfilter  # which takes a while to import
+
+        summed = rewards.reshape(len(rewards), -1).sum(1, float)
+        self._add(len(rewards), lfilter([1.0], [1.0, -self._gamma], summed))
+
+    def _add(self, count: Any, returns: np.ndarray) -> None:
+        self._totals[:2] += count, returns @ returns
+        self._totals[2] = max(self._totals[2], abs(returns).max())
         self._rescale()
 
     def _rescale(self) -> None:

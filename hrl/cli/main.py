@@ -24,6 +24,7 @@ COMMANDS = {
     "eval": ("Evaluate a trained policy or a baseline controller.", "hrl.cli.evaluate"),
     "plot": ("Plot learning curves over seeds, and tabulate scores.", "hrl.cli.plot"),
     "export": ("Export a trained policy as ONNX.", "hrl.cli.export"),
+    "collect": ("Record episodes as a data set for --dataset.", "hrl.cli.collect"),
     "envs": ("List the built-in environments.", "hrl.cli.envs"),
     "check": ("Test an environment before training on it.", "hrl.cli.check"),
 }

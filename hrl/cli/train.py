@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from hrl import h_baselines
 from hrl.cli.parser import Parser, TrainingParser, typed_flags
-from hrl.config.algorithms import ALGORITHMS, POLICIES, SETTINGS, other_policy, policy_named
+from hrl.config.algorithms import (
+    ALGORITHMS,
+    POLICIES,
+    SETTINGS,
+    other_policy,
+    policy_named,
+    usual_policy,
+)
 from hrl.config.fields import pick
 from hrl.config.resolve import Request, resolve
 from hrl.config.run import RunConfig
@@ -55,8 +62,7 @@ def command(words: Sequence[str], prog: str) -> None:
         resumed = chosen.resume and chosen.log_dir and begun_in(Path(chosen.log_dir))
         record = resumed if chosen.config is None else _record_at(chosen.config)
         by_class = {kind.class_name: name for name, kind in POLICIES.items()}
-        for_teams = chosen.alg in ALGORITHMS and ALGORITHMS[chosen.alg].over
-        policy = policy_named(False, bool(for_teams))
+        policy = usual_policy(chosen.alg)
         policy = by_class.get(record.policy_name, policy) if record else policy
     whole = make_parser(policy, f"{prog} --policy {policy}")
     whole.add_argument("--policy", help=SUPPRESS)

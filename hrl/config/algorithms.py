@@ -6,7 +6,7 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from hrl.config import learner, on_policy, q_learning, team
+from hrl.config import learner, offline, on_policy, q_learning, team
 from hrl.config.fields import Effect, Option, options
 from hrl.config.hierarchy import HierarchyConfig
 from hrl.config.learner import ExperienceConfig, NetworkConfig
@@ -26,6 +26,8 @@ GROUPS: dict[type, str] = {
     learner.SACConfig: "SAC",
     learner.SARSAConfig: "SARSA",
     q_learning.DQNConfig: "DQN, VDN and QMIX",
+    offline.IQLConfig: "GCBC, IQL and HIQL",
+    offline.HIQLConfig: "HIQL",
     NetworkConfig: "networks",
     HierarchyConfig: "hierarchy",
     TeamConfig: "teams",
@@ -84,6 +86,8 @@ class Algorithm(NamedTuple):
     no_team: str = ""  # likewise
     team: type[TeamConfig] = TeamConfig
     over: str = ""  # for an algorithm of teams only, the module whose `LEARNER` its agents use
+    hierarchy: type[HierarchyConfig] = HierarchyConfig
+    no_flat: str = ""  # why it cannot train a flat policy, if it cannot
 
     @property
     def configs(self) -> tuple[type, ...]:
@@ -146,6 +150,30 @@ _facmac = _qmix._replace(
 _ippo = _on_policy("ippo", on_policy.MultiAgentPPOConfig, 2048)._replace(
     team=team.SharingConfig, over="ppo"
 )
+_gcbc = Algorithm(
+    "gcbc",
+    offline.GCBCConfig,
+    offline.OfflineExperienceConfig,
+    offline.CloningNetworkConfig,
+    {"total_steps": 50_000, "initial_exploration_steps": 0, "meta_update_freq": 1},
+    ("actor_update_freq", "meta_update_freq", "initial_exploration_steps", "reward_scale"),
+    no_team="learns from the recorded episodes of one agent",
+    hierarchy=offline.PlannedConfig,
+)
+_iql = _gcbc._replace(
+    module="iql",
+    level=offline.IQLConfig,
+    experience=offline.IQLExperienceConfig,
+    network=NetworkConfig,
+    unused=_gcbc.unused[:-1],
+)
+_hiql = _gcbc._replace(
+    module="hiql",
+    level=offline.HIQLConfig,
+    network=offline.CodedNetworkConfig,
+    hierarchy=offline.CodedHierarchyConfig,
+    no_flat="is a hierarchy",
+)
 
 ALGORITHMS = {
     "TD3": Algorithm("td3", learner.TD3Config),
@@ -156,6 +184,9 @@ ALGORITHMS = {
     "VDN": _qmix._replace(module="vdn", team=team.MixerConfig),
     "QMIX": _qmix,
     "FACMAC": _facmac,
+    "GCBC": _gcbc,
+    "IQL": _iql,
+    "HIQL": _hiql,
     "VPG": _on_policy("vpg", on_policy.VPGConfig, 1024),
     "A2C": _on_policy("a2c", on_policy.A2CConfig, 32),
     "PPO": _on_policy("ppo", on_policy.PPOConfig, 2048),
@@ -185,6 +216,12 @@ def algorithm_named(name: str) -> str:
     return known
 
 
+def usual_policy(algorithm: str | None) -> str:
+    """The `--policy` of a command that names none: flat, unless the algorithm cannot be."""
+    own = ALGORITHMS.get(algorithm or "")
+    return policy_named(bool(own and own.no_flat), bool(own and own.over))
+
+
 def policy_configs(algorithm: str, policy: str) -> tuple[type, ...]:
     """The groups of settings in `policy_kwargs`. Raises if the algorithm cannot train `policy`."""
     kind, own = POLICIES[policy], ALGORITHMS[algorithm]
@@ -194,12 +231,14 @@ def policy_configs(algorithm: str, policy: str) -> tuple[type, ...]:
         )
     if kind.multiagent and own.no_team:
         raise UserError(f"{algorithm} {own.no_team}; use run_fcnet.py (--policy fcnet)")
+    if own.no_flat and not kind.hierarchical:
+        raise UserError(f"{algorithm} {own.no_flat}; use run_hrl.py (--policy hrl)")
     if own.over and not kind.multiagent:
         raise UserError(
             f"{algorithm} trains a team; use run_multi_fcnet.py (--policy multi-fcnet), or "
             f"--alg {own.over.upper()} for one agent"
         )
-    return *own.configs, *[HierarchyConfig] * kind.hierarchical, *[own.team] * kind.multiagent
+    return *own.configs, *[own.hierarchy] * kind.hierarchical, *[own.team] * kind.multiagent
 
 
 @cache
@@ -207,7 +246,7 @@ def settings_for(algorithm: str, policy: str = "") -> Mapping[str, Option]:
     """The settings of the algorithm with this policy, or with any, at the algorithm's defaults."""
     own = ALGORITHMS[algorithm]
     groups = (
-        policy_configs(algorithm, policy) if policy else (*own.configs, HierarchyConfig, own.team)
+        policy_configs(algorithm, policy) if policy else (*own.configs, own.hierarchy, own.team)
     )
     return {
         name: replace(option, default=own.defaults.get(name, option.default))

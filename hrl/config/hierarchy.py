@@ -9,6 +9,7 @@ from hrl.errors import UserError
 
 MOST_PLANNED_ENTRIES = 3  # of a position that the planner can map
 _MAPS = When(lambda planner, planner_loss: planner or planner_loss, "--planner or --planner_loss")
+_MAY_ENCODE = When(lambda method, algorithm: method or algorithm == "HIQL", "--method or HIQL")
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
 INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS), "sparse")
 
@@ -93,6 +94,9 @@ class HierarchyConfig(Config):
         None, effect=Effect.MEANING, excludes=[~given("goal_low")], follows=["position_goals"]
     )
     """The upper bounds of the subgoal space. Give one value, or one per dimension."""
+    code_size: int = setting(10, ge=1, le=4096, effect=Effect.SHAPE, needs=[_MAY_ENCODE])
+    """The number of entries of a subgoal that is a learned code, as in HIQL or under a method with
+    the hook encode."""
     use_fingerprints: bool = setting(False, effect=Effect.SHAPE)
     """The levels that set subgoals also observe a fingerprint of how much of the run is done."""
     fingerprint_range: tuple[float, ...] | Any = setting(((0, 0), (5, 5)), flag=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from hrl.config.fields import Config, Effect, When, equals, given, like, on, setting
-from hrl.config.run import HIERARCHICAL
+from hrl.config.run import COLLECTS, HIERARCHICAL
 from hrl.errors import UserError
 
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid")
@@ -165,7 +165,7 @@ class ExperienceConfig(Config):
         excludes=[HIERARCHICAL.because("--meta_period sets the length of its decisions")],
     )
     """The number of steps for which a flat policy repeats each action, as one decision."""
-    buffer_size: int = setting(200_000, ge=1, common=True)
+    buffer_size: int = setting(200_000, ge=1, needs=[COLLECTS], common=True)
     """The capacity of the replay buffer, in environment steps."""
     normalize_observations: bool = setting(False, effect=Effect.MEANING, common=True)
     """Standardise observations by their running mean and standard deviation."""
@@ -235,6 +235,7 @@ class LevelConfig(Config):
     has_policy_delay: ClassVar[bool] = False  # whether `actor_update_freq` applies
     is_stochastic: ClassVar[bool] = False  # its actor's entropy is a part of the objective
     is_on_policy: ClassVar[bool] = False  # it trains once on a decision, with the next action taken
+    is_offline: ClassVar[bool] = False  # it can learn from recorded data alone
 
     batch_size: int = setting(128, ge=1, common=True)
     """The minibatch size."""
@@ -356,7 +357,7 @@ class TD3Config(LevelConfig):
     """TD3 (Fujimoto et al. 2018)."""
 
     has_policy_delay = True
-    noise: float = setting(0.1, ge=0, needs=[~_STOCHASTIC])
+    noise: float = setting(0.1, ge=0, needs=[~_STOCHASTIC, COLLECTS])
     """The standard deviation of the exploration noise, in half-ranges of the action. For discrete
     actions, it is the epsilon of epsilon-greedy exploration."""
     noise_damping: float = setting(1.0, gt=0, le=1, needs=[~_STOCHASTIC])

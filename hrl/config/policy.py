@@ -7,11 +7,27 @@ from math import prod
 from typing import Any, Self
 
 from hrl.config import algorithms
-from hrl.config.algorithms import ALGORITHMS, SETTINGS, policy_configs, policy_named, with_effect
-from hrl.config.fields import Effect, one_each, options, pick, refuse_conflicts, refuse_unknown
+from hrl.config.algorithms import (
+    ALGORITHMS,
+    POLICIES,
+    SETTINGS,
+    policy_configs,
+    policy_named,
+    with_effect,
+)
+from hrl.config.fields import (
+    Conflict,
+    Effect,
+    one_each,
+    options,
+    pick,
+    refuse_conflicts,
+    refuse_unknown,
+)
 from hrl.config.hierarchy import HierarchyConfig
 from hrl.config.learner import ExperienceConfig, Factories, LevelConfig
 from hrl.config.on_policy import OnPolicyConfig
+from hrl.config.run import LoopConfig
 from hrl.config.team import TeamConfig
 from hrl.errors import UserError
 
@@ -19,6 +35,10 @@ HINT = "hint_"  # begins the keys of an observation that are read only if a sett
 _OF_A_LEARNED_TOP = (
     *("frontier_rate", "planner_loss", "off_policy_corrections", "hindsight", "pretrain_worker"),
     *("connected_gradients", "centralized_value_functions", "use_fingerprints"),
+)
+_NEED_THE_RING = (  # they read what only replay stores, or change steps as it stores them
+    *("lstm_size", "action_repeat", "prioritized_replay", "whole_buffer", "clear_buffer"),
+    "normalize_rewards",
 )
 
 
@@ -43,7 +63,7 @@ class PolicySettings:
         groups, values = ALGORITHMS[algorithm], dict(kwargs)
         for name in values.keys() & {"method", *Factories._fields}:
             values[name] = name_of_code(values[name])
-        hierarchy = HierarchyConfig(**pick(HierarchyConfig, values)) if hierarchical else None
+        hierarchy = groups.hierarchy(**pick(groups.hierarchy, values)) if hierarchical else None
         depth = hierarchy.num_levels if hierarchy else 1
         experience = groups.experience(**pick(groups.experience, values))
         team = groups.team(**pick(groups.team, values)) if multiagent else None
@@ -147,8 +167,32 @@ def check_policy_kwargs(algorithm: str, policy: str, kwargs: Mapping[str, Any]) 
     """Raise unless the algorithm trains this kind of policy, and has each of these settings."""
     groups = policy_configs(algorithm, policy)
     algorithms.refuse_foreign(algorithm, kwargs)
-    form = "hierarchical" if HierarchyConfig in groups else "flat"
+    form = "hierarchical" if POLICIES[policy].hierarchical else "flat"
     refuse_unknown(kwargs, f"a {form} {algorithm} policy", *groups)
+
+
+def check_dataset(settings: PolicySettings, loop: LoopConfig) -> None:
+    """Raise unless the policy can learn from the loop's data set, or can do without one."""
+    algorithm, hierarchy, worker = settings.algorithm, settings.hierarchy, settings.levels[-1]
+    if loop.dataset is None:
+        if worker.is_offline:
+            raise UserError(f"{algorithm} learns from recorded episodes; add --dataset PATH")
+        return
+    if settings.team:
+        raise UserError("a data set holds the episodes of one agent; use --policy fcnet or hrl")
+    if settings.on_policy or worker.is_on_policy:
+        raise UserError(f"{algorithm} learns on-policy, and not from --dataset; use --alg IQL")
+    if not (worker.is_offline or loop.collects):
+        raise UserError(
+            f"{algorithm} overvalues the actions that a data set lacks; use --alg IQL, or add "
+            "--online_after 0 to learn in the environment with the data's help"
+        )
+    if hierarchy and not (hierarchy.planner or ALGORITHMS[algorithm].no_flat):
+        raise UserError("a data set holds no subgoals to learn from; use --preset plan or HIQL")
+    kwargs = settings.to_kwargs()
+    for name in _NEED_THE_RING:
+        if kwargs.get(name, SETTINGS[name].default) != SETTINGS[name].default:
+            raise Conflict(f"{name} cannot be used with --dataset; leave it out", [name])
 
 
 def flags_to_match(ours: PolicySettings, theirs: PolicySettings) -> str:

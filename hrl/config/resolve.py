@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, Self
 from hrl.config import algorithms, presets
 from hrl.config.algorithms import ALGORITHMS, POLICIES, SETTINGS, policy_configs, settings_for
 from hrl.config.fields import Conflict, When, pick, plain
-from hrl.config.policy import PolicySettings
+from hrl.config.policy import PolicySettings, check_dataset
 from hrl.config.presets.rows import ByLevel, ByPeriod, ByRole, Preset, Task, Values
 from hrl.config.run import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import UserError
+
+_ESSENTIAL = ("alg", "num_levels", "dataset", "online_after")  # no preset can be tried without them
 
 
 class Request(NamedTuple):
@@ -27,7 +29,8 @@ class Request(NamedTuple):
 
     @property
     def algorithm(self) -> str:
-        return algorithms.algorithm_named(self.typed.get("alg", CommandConfig.alg))
+        usual = CommandConfig.alg if self.typed.get("dataset") is None else "IQL"
+        return algorithms.algorithm_named(self.typed.get("alg", usual))
 
 
 class Choice(NamedTuple):
@@ -56,6 +59,7 @@ class RunSpec:
         kind, groups = POLICIES[policy], policy_configs(algorithm, policy)
         kwargs = {k: v for group in groups for k, v in pick(group, values).items()}
         made = PolicySettings.from_kwargs(algorithm, kind.hierarchical, kwargs, kind.multiagent)
+        check_dataset(made, self.loop)
         self.settings = made.holding(self.loop.nb_rollout_steps, self.loop.num_envs)
         self.by_level = [(*own, self.command, self.run, self.loop) for own in made.by_level]
 
@@ -190,9 +194,7 @@ def _choice_from(row: Preset, arm: Request, dropped: set[str]) -> Choice:
 def _displaced(row: Preset, arm: Request) -> set[str]:
     """The row's settings that conflict with what was typed, or that follow something changed."""
     offered = _values_of(row, arm).keys() - arm.typed.keys()
-    untouched = arm._replace(
-        typed={k: v for k, v in arm.typed.items() if k in ("alg", "num_levels")}
-    )
+    untouched = arm._replace(typed={k: v for k, v in arm.typed.items() if k in _ESSENTIAL})
     dropped: set[str] = set()
     while offered - dropped:
         try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hrl.config.fields import Config, Effect, When, equals, like, on, setting
+from hrl.config.fields import Config, Effect, When, equals, given, like, on, setting
 from hrl.errors import UserError
 
 INFO = "info_at_done/"  # the prefix of the log columns that hold an episode's last `info`
@@ -14,6 +14,9 @@ HIERARCHICAL = on("hierarchy", "a hierarchy")
 _ALONE = equals("env_processes", 1).because("ray has nothing to run (unlike in hrl sweep --ray)")
 _IS_TD3 = on("has_policy_delay", "--alg TD3")
 _CAN_OVERLAP = ~When(lambda on_policy, overlap: on_policy and overlap == "on", "on-policy learning")
+COLLECTS = ~When(
+    lambda dataset, online_after: dataset is not None and online_after is None, "--dataset alone"
+)
 _OF_EVALUATION: dict[str, Any] = {"effect": Effect.METRICS, "needs": [on("evaluate")]}
 _TRANSIENT: dict[str, Any] = {"effect": Effect.NOTHING, "transient": True}
 
@@ -24,12 +27,13 @@ class CommandConfig(Config):
 
     alg: str = setting("TD3", common=True)
     """The algorithm, in any letter case: TD3, SAC, DDPG, SARSA or DQN (off-policy); VPG, A2C, PPO,
-    TRPO, TRAC or MERLIN (on-policy); VDN, QMIX, FACMAC, IPPO or MAPPO (for teams); MAML-PPO or
-    MAML-TRPO; OWN or OWN-REPLAY, with --learner."""
+    TRPO, TRAC or MERLIN (on-policy); VDN, QMIX, FACMAC, IPPO or MAPPO (for teams); GCBC, IQL or
+    HIQL (offline; IQL is the default with --dataset); MAML-PPO or MAML-TRPO; OWN or OWN-REPLAY,
+    with --learner."""
     preset: str | None = setting(None, effect=Effect.NOTHING, verbatim=True, common=True)
-    """A named set of hyperparameters: plan, fast, her, driving, signals, team, hiro, hac, cher,
-    mtsac, or none for the plain defaults. If unset, the run takes the first that suits its
-    task."""
+    """A named set of hyperparameters: plan, fast, her, driving, signals, team, dqn, offline, hiro,
+    hac, cher, mtsac, ogbench, or none for the plain defaults. If unset, the run takes the first
+    that suits its task."""
     evaluate: bool = setting(False, effect=Effect.METRICS, common=True)
     """Evaluate the policy as it trains."""
     n_training: int = setting(1, ge=1, common=True, **_TRANSIENT)
@@ -50,7 +54,7 @@ class RunConfig(Config):
 
     total_steps: int = setting(1_000_000, ge=1, common=True)
     """The number of environment steps to train for, after the warm-up. It is rounded up to a step
-    of all environments."""
+    of all environments. While a run learns from --dataset alone, a step is one update."""
     seed: int = setting(1, ge=0, common=True)
     """The random seed of the first run."""
     log_interval: int = setting(2000, ge=1, effect=Effect.METRICS)
@@ -59,7 +63,7 @@ class RunConfig(Config):
     """The number of steps between evaluations."""
     save_interval: int = setting(50_000, ge=1, effect=Effect.NOTHING)
     """The number of steps between checkpoints."""
-    initial_exploration_steps: int = setting(10_000, ge=0, common=True)
+    initial_exploration_steps: int = setting(10_000, ge=0, needs=[~given("dataset")], common=True)
     """The number of warm-up steps, which take uniformly random actions and make no updates."""
     ckpt_path: str | None = setting(None, external=True, verbatim=True, common=True)
     """Warm-start from the networks of this checkpoint or run. Counters and replay start anew."""
@@ -69,11 +73,17 @@ class RunConfig(Config):
 class LoopConfig(Config):
     """Data collection, updates, evaluation and hardware."""
 
-    nb_train_steps: int = setting(1, ge=0)
+    dataset: str | None = setting(None, external=True, verbatim=True, common=True)
+    """Learn from these recorded episodes: an .npz file in OGBench's format, or the folder of a
+    Minari data set. The environment then serves only for its spaces and for evaluation."""
+    online_after: int | None = setting(None, ge=0, excludes=[~given("dataset")])
+    """After this many updates on --dataset, go on in the environment for the rest of --total_steps.
+    Half of the minibatches still come from the data."""
+    nb_train_steps: int = setting(1, ge=0, needs=[COLLECTS])
     """The number of gradient updates per iteration."""
-    nb_rollout_steps: int = setting(1, ge=1)
+    nb_rollout_steps: int = setting(1, ge=1, needs=[COLLECTS])
     """The number of environment steps per iteration, summed over the environments."""
-    num_envs: int = setting(1, ge=1, common=True)
+    num_envs: int = setting(1, ge=1, needs=[COLLECTS], common=True)
     """The number of training environments, which step as one batch."""
     env_processes: int = setting(1, ge=1, effect=Effect.NOTHING)
     """The number of processes that share out the training environments, this one included."""
@@ -112,12 +122,21 @@ class LoopConfig(Config):
     while a core is idle and it saves time."""
     verbose: int = setting(2, ge=0, le=2, **_TRANSIENT)
     """What to print: 0 is nothing, 1 is progress, and 2 adds each level's metrics."""
-    render: bool = setting(False, **_TRANSIENT)
+    render: bool = setting(False, needs=[COLLECTS], **_TRANSIENT)
     """Show training in a window. Without a display, write videos to the run directory."""
     render_eval: bool = setting(False, needs=[on("evaluate")], **_TRANSIENT)
     """Show evaluation in the same way as --render."""
     save_replay_buffer: bool = setting(False, effect=Effect.NOTHING)
     """Keep the replay buffer with every checkpoint, and not only with the two newest."""
+
+    @property
+    def collects(self) -> bool:
+        """Whether the run takes steps in the environment to learn from."""
+        return bool(COLLECTS.holds([self]))
+
+    def is_online(self, step: int) -> bool:
+        """Whether that step of the run is one in the environment, and not an update on the data."""
+        return self.collects and step >= (self.online_after or 0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

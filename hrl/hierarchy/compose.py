@@ -18,7 +18,7 @@ from hrl.envs.registry import imported
 from hrl.envs.spaces import Bounds
 from hrl.errors import UserError, did_you_mean
 from hrl.hierarchy import cher, hac, hiro, mega
-from hrl.hierarchy.goal_space import GoalSpace
+from hrl.hierarchy.goal_space import CodeSpace, GoalSpace
 from hrl.hierarchy.method import SETUP_SEED, Method
 from hrl.hierarchy.planner.guidance import Guidance
 from hrl.hierarchy.planner.planner import Planner
@@ -38,6 +38,7 @@ PUBLISHED: dict[type[Method], Callable[[HierarchyConfig], Any]] = {
     hac.SparseReward: lambda flags: flags.intrinsic_reward_type == "sparse",
 }
 _ACTING_HOOKS = (
+    "encode",
     "episode_state",
     "before_step",
     "decides_now",
@@ -48,9 +49,14 @@ _ACTING_HOOKS = (
 _ATTRIBUTES = ("hierarchy", "goals", "task_goals", "levels", "optimisers", "cooperation")
 
 
-def method_class(hierarchy: HierarchyConfig, custom: type[Method] | None) -> type[Method]:
+def method_class(
+    hierarchy: HierarchyConfig,
+    custom: type[Method] | None,
+    of_algorithm: type[Method] | None = None,
+) -> type[Method]:
     """One class that inherits from the user's, and then from each method that the flags select."""
     published = [kind for kind, wanted in PUBLISHED.items() if wanted(hierarchy)]
+    published += [of_algorithm] if of_algorithm else []
     own = [custom] if custom and custom is not Method else []
 
     def setup(self: Method) -> None:
@@ -74,7 +80,7 @@ def changes_acting(kind: type[Method]) -> bool:
     return any(getattr(kind, hook) is not getattr(Method, hook) for hook in _ACTING_HOOKS)
 
 
-def _resolve(setting: str, given: Any, example: str) -> Any:
+def code_named(setting: str, given: Any, example: str) -> Any:
     """The object that is `given` directly or as `module:name`, which imports the module."""
     if not isinstance(given, str):
         return given
@@ -89,7 +95,7 @@ def with_factories(settings: PolicySettings, given: Mapping[str, Any]) -> Policy
     found = {}
     for name in Factories._fields:
         if given.get(name) is not None:
-            found[name] = _resolve(name, given[name], "my_function")
+            found[name] = code_named(name, given[name], "my_function")
             if not callable(found[name]):
                 raise UserError(f"{name} {given[name]} is not callable; name a function or a class")
     return replace(settings, factories=Factories(**found))
@@ -97,7 +103,7 @@ def with_factories(settings: PolicySettings, given: Mapping[str, Any]) -> Policy
 
 def method_named(method: Any) -> type[Method]:
     """The class that is given directly, or as `module:Class`."""
-    found = _resolve("method", method, "MyMethod")
+    found = code_named("method", method, "MyMethod")
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise UserError(f"method {name_of_code(method)} is no subclass of hrl.Method; name one")
     if any(issubclass(found, kind) for kind in PUBLISHED):
@@ -148,8 +154,8 @@ def initialise_method(method: Method, seed: int, observations: Bounds) -> None:
         twin = context.run(type(method), method.hierarchy, goals, task_goals, method.levels)
         method._become(twin)
         make_optimisers(twin.to(device))
-    steps = _trial_steps(method.goals, observations)
     with all_globals_seeded(seed, device), torch.no_grad():
+        steps = _trial_steps(twin.goals, observations)
         rewards = [twin.intrinsic_reward(level, *steps) for level in range(1, len(method.levels))]
     method._can_be_positive = [bool((reward > 0).any()) for reward in rewards]
 
@@ -160,7 +166,11 @@ def _trial_steps(goals: GoalSpace, observations: Bounds) -> tuple[Tensor, ...]:
     points = goals.from_unit(torch.tensor([[-0.9], [-0.05], [0], [0.05], [0.9]], device=device))
     low, high = torch.tensor(observations, device=device)
     observed = torch.zeros_like(low).clamp(low, high).repeat(len(points), 1)
-    observed[:, goals.indices] = points
+    if isinstance(goals, CodeSpace):  # which has no inverse
+        observed = points[:, :1].clamp(low, high)
+        points = goals.project(observed)
+    else:
+        observed[:, goals.indices] = points
     before, after, subgoal = torch.cartesian_prod(*[torch.arange(len(points))] * 3).unbind(1)
     return tuple(
         each[:, None, None] for each in (observed[before], observed[after], points[subgoal])

@@ -13,7 +13,7 @@ from hrl.envs.spaces import Bounds
 from hrl.envs.spec import AgentSpec
 from hrl.hierarchy.compose import method_class
 from hrl.hierarchy.features import Inputs, ObservationScaler, Progress, task_id_entries
-from hrl.hierarchy.goal_space import Box, GoalSpace, context_space, subgoal_space
+from hrl.hierarchy.goal_space import Box, CodeSpace, GoalSpace, context_space, subgoal_space
 from hrl.hierarchy.level import Exploration, Level, State
 from hrl.hierarchy.method import Decision, Method
 from hrl.hierarchy.rewards import reward_weights
@@ -87,8 +87,10 @@ class Controller(BaseController):
         self.actors: dict[int, Actor] = {}
         self.central = central or settings.centralises_levels
         if hierarchy:
-            goals = subgoal_space(task, hierarchy)
-            kind = method_class(hierarchy, settings.method_class)
+            of_algorithm = learner_class(settings.algorithm, settings.levels[0]).method
+            kind = method_class(hierarchy, settings.method_class, of_algorithm)
+            has_codes = kind.encode is not Method.encode
+            goals = CodeSpace(hierarchy) if has_codes else subgoal_space(task, hierarchy)
             if hierarchy.use_fingerprints or hierarchy.pretrain_worker:
                 self.progress = Progress(Bounds.of(*hierarchy.fingerprint_range))
             for number in range(hierarchy.num_levels):

@@ -102,6 +102,33 @@ class GoalSpace(Box):
         return ((self.project(observation) - target).abs() <= self.thresholds).all(-1)
 
 
+class CodeSpace(GoalSpace):
+    """A box of goals for a learned code of the observation. It names no `indices`.
+
+    Attributes:
+        encode: the method's hook. It gives zeros until the method is made.
+    """
+
+    def __init__(self, config: HierarchyConfig) -> None:
+        size, low, high = config.code_size, config.goal_low, config.goal_high
+        low, high, thresholds = (
+            value if value is None else one_each(name, value, size, "entry of the code")
+            for name, value in (
+                ("goal_low", -1.0 if low is None else low),
+                ("goal_high", 1.0 if high is None else high),
+                ("subgoal_threshold", config.subgoal_threshold),
+            )
+        )
+        if not (bounds := Bounds.of(low, high)).usable():
+            raise UserError("the range of the code has no width; use --goal_low below --goal_high")
+        super().__init__(tuple(range(size)), bounds, config.relative_goals, thresholds)
+        self.indices = self.indices[:0]
+        self.encode = lambda observation: observation.new_zeros(*observation.shape[:-1], size)
+
+    def project(self, observation: Tensor) -> Tensor:
+        return self.encode(observation)
+
+
 def scalable(bounds: Bounds) -> Bounds:
     """`bounds`, with [-1, 1] for each entry that is too wide or too narrow to scale an input."""
     low, high = np.array(bounds)

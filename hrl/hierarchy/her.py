@@ -12,8 +12,7 @@ from hrl.hierarchy.features import ObservationScaler
 from hrl.hierarchy.goal_space import GoalSpace
 from hrl.hierarchy.sample import Sample
 from hrl.networks.draws import bernoulli, uniform
-from hrl.replay.buffer import Replay
-from hrl.replay.windows import Windows
+from hrl.replay.windows import Steps, Windows
 
 STILL_WITHIN = 0.05  # of the spread of positions and goals
 
@@ -74,7 +73,7 @@ def _later_in_window(sample: Sample, window: int, generator: Generator) -> Tenso
 
 
 def movement_weights(
-    replay: Replay, goals: GoalSpace, scaler: ObservationScaler, still_weight: float, rows: Tensor
+    replay: Steps, goals: GoalSpace, scaler: ObservationScaler, still_weight: float, rows: Tensor
 ) -> Tensor:
     """[B] 1 for the `rows` whose episode ends at another position, and `still_weight` for the rest.
 

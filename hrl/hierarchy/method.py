@@ -14,12 +14,13 @@ from torch import Generator, Tensor, nn
 from hrl.config.hierarchy import HierarchyConfig
 from hrl.errors import UserError
 from hrl.hierarchy import rewards
-from hrl.hierarchy.goal_space import GoalSpace
+from hrl.hierarchy.goal_space import CodeSpace, GoalSpace
 from hrl.hierarchy.level import Level, State
 from hrl.hierarchy.sample import Sample
 from hrl.networks.custom import OwnModule, track
 from hrl.networks.draws import all_globals_seeded
 from hrl.networks.optim import Adam
+from hrl.replay.datasets import Dataset
 from hrl.replay.windows import Windows
 
 SETUP_SEED = ContextVar("setup_seed", default=0)
@@ -135,6 +136,10 @@ class Method(OwnModule):
         super().__init__()
         self.hierarchy, self.levels = hierarchy, levels
         self.goals, self.task_goals = goals, task_goals
+        if isinstance(goals, CodeSpace):
+            goals.encode = lambda observation: require_shape(
+                "encode", self.encode(observation), (*observation.shape[:-1], goals.size)
+            )
         self._optimiser_requests: dict[str, tuple[nn.Module, float]] = {}
         self.optimisers: dict[str, Adam] = {}
         for name in self.__dataclass_fields__.keys() & (hierarchy.method_kwargs or {}).keys():
@@ -184,6 +189,14 @@ class Method(OwnModule):
 
     # Acting
 
+    def encode(self, observation: Tensor) -> Tensor:
+        """[..., G] the point of the goal space at which [..., O] observations lie.
+
+        By default that is some of their entries. If a method overrides this, its subgoals are codes
+        of `code_size` numbers, and `goals.project` calls it.
+        """
+        return self.goals.project(observation)
+
     def before_step(self, observation: Tensor, state: State) -> None:
         """Update `state` from the [N, O] observation. This runs first at every step."""
 
@@ -227,6 +240,9 @@ class Method(OwnModule):
         return level < len(self.levels) - 1
 
     # Collecting
+
+    def after_loading(self, dataset: Dataset, generator: Generator) -> None:
+        """Called once with the run's data set, before the first update."""
 
     def after_step(self, step: StoredStep, generator: Generator) -> None:
         """Called with each training step, once replay holds it."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hrl.hierarchy.goal_space import GoalSpace
+from hrl.replay.datasets import Dataset
 from hrl.replay.sampling import Draw
 from hrl.replay.windows import Windows
 
@@ -22,6 +23,7 @@ class Sample(NamedTuple):
     terminal: Tensor | None = None  # [B] where `terminal_reward` is the whole return
     terminal_reward: Tensor | None = None  # [B]
     draw: Draw | None = None  # how the sampler drew them
+    actor_goal: Tensor | None = None  # [B, G] an offline learner's actor has goals of its own
 
     @property
     def observation(self) -> Tensor:
@@ -32,6 +34,11 @@ class Sample(NamedTuple):
     def path(self) -> Tensor:
         """[B, P, O] the observations after each step. The last repeats if a decision was short."""
         return self.windows.path[1][:, 0]
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether it is from a data set, whose subgoals and state are all zeros."""
+        return isinstance(self.windows.replay, Dataset)
 
     def state(self, name: str) -> Tensor:
         """[B, ...] an entry of the episode's state, as it was during each decision's first step."""

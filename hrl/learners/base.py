@@ -14,6 +14,7 @@ from hrl.errors import UserError
 from hrl.networks.actors import Actor
 from hrl.networks.layers import LSTM
 from hrl.networks.optim import Adam, BaseOptimiser, OwnOptimiser
+from hrl.runtime.kernel_traces import run_eagerly
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
 
@@ -23,6 +24,7 @@ class BaseLearner(ABC):
 
     actor_class: ClassVar[Callable[..., Actor]]
     acts_by_critics: ClassVar[bool] = False  # so that the actor has no network of its own
+    method: ClassVar[Any] = None  # the subclass of `Method` that the algorithm brings, if any
     adam_epsilon: ClassVar[float] = 1e-8
     actor_optimiser: BaseOptimiser | None = None
     critic_optimiser: BaseOptimiser | None = None
@@ -53,6 +55,14 @@ class BaseLearner(ABC):
         """Seed the learner's generator, and draw the initial weights."""
         self.generator.manual_seed(seed)
         self.actor.initialise(self.generator)
+
+    def due_in(self, update: int) -> tuple[bool, bool]:
+        """Whether the actor and the target networks are due in that update, counting from 1."""
+        return True, True
+
+    def count_update(self) -> None:
+        """Add 1 to `updates`, also each time that a kernel trace repeats this call."""
+        run_eagerly(lambda: setattr(self, "updates", self.updates + 1))
 
     def update_targets(self, tau: float) -> None:  # noqa: B027
         """Update any target networks by Polyak averaging, with the coefficient `tau`."""

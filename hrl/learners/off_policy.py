@@ -14,7 +14,6 @@ from hrl.networks.actors import Actor
 from hrl.networks.critics import Critics, DiscreteCritics
 from hrl.networks.layers import with_rnn_state
 from hrl.networks.optim import TargetNetwork
-from hrl.runtime.kernel_traces import run_eagerly
 
 OfAction = Callable[[Tensor], Tensor]
 ExtraLoss = Callable[[Tensor], Tensor | float]
@@ -115,7 +114,6 @@ class OffPolicyLearner(BaseLearner):
         """The actor's loss, the [B, A] actions that it was computed on, and metrics to log."""
 
     def due_in(self, update: int) -> tuple[bool, bool]:
-        """Whether the actor and the target networks are due in that update, counting from 1."""
         actor, targets = self.actor_update_freq, self.config.target_update_freq
         return update % actor == 0, update % (actor * targets) == 0
 
@@ -211,14 +209,11 @@ class OffPolicyLearner(BaseLearner):
         loss = losses.critic_loss(q, target, batch.weight, self.config.use_huber)
         assert self.critic_optimiser
         self.critic_optimiser.minimise(loss)
-        run_eagerly(self._count_update)
+        self.count_update()
         metrics = {"critic_loss": loss.detach(), "q": q.detach(), "reward": batch.reward}
         if self.config.prioritized_replay:
             metrics[ERRORS] = losses.squared_errors(q.detach(), target)
         return metrics
-
-    def _count_update(self) -> None:
-        self.updates += 1
 
     def update_actor(
         self, batch: Batch, value: OfAction, extra_loss: ExtraLoss | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hrl.envs.adapters.wrappers import attribute
@@ -156,18 +157,22 @@ class EpisodeReader:
             seen = observation[slot].copy()
             name = names[slot] if names else f"slot {slot}" * team_spec.keyed
             view = AgentView(name, [], np.zeros(0), np.zeros((0, 0)), np.zeros(0))
+            entries: list[int] = []
             if (member := self._members[0 if shared else slot]).method:
                 prefix, row = ("", slot) if shared else (f"agent_{slot}.", 0)
                 levels, space = range(len(member.levels) - 1), member.method.goals
                 subgoals = [to_numpy(extras[f"{prefix}target_{level}"])[row] for level in levels]
                 entries, reach = space.indices.tolist(), to_numpy(space.half_range)
-                view = AgentView(name, entries, seen[entries], np.array(subgoals), reach)
+                with torch.no_grad():
+                    values = to_numpy(space.project(torch.as_tensor(seen, device=member.device)))
+                shown = entries or list(range(space.size))  # a code is no part of the observation
+                view = AgentView(name, shown, values, np.array(subgoals), reach)
                 if isinstance(member.method, Planner) and self._is_planar(task):
                     destination = to_numpy(extras[f"{prefix}destination"])[row]
                     view = view._replace(plan=Plan.of(member.method, view.values, destination))
             if self._is_planar(task):
                 twins = (task.position_indices[:2], attribute(self.env, "position_entries"))
-                found = next((t for t in twins if t and set(t) <= set(view.entries)), None)
+                found = next((t for t in twins if t and set(t) <= set(entries)), None)
                 view = view._replace(
                     position=seen[list(task.position_indices[:2])],
                     goal=seen[list(task.context_indices[:2])],

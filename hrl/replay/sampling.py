@@ -1,14 +1,13 @@
 """Which of a level's decisions an update trains on, and their importance weights."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Generator, Tensor
 
 from hrl.config.learner import LevelConfig
-from hrl.replay.buffer import Replay
 from hrl.replay.priorities import Priorities
-from hrl.replay.windows import Windows
+from hrl.replay.windows import Steps, Windows
 
 CANDIDATES = 8  # for each sample, where some decisions are preferred to others
 
@@ -23,7 +22,7 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    """Samples one level of `replay` as its `config` says.
+    """Samples one level of `replay` as its `config` says. A data set is sampled by `draw` alone.
 
     Attributes:
         preference: gives the relative probabilities of rows, in place of uniform sampling.
@@ -31,28 +30,28 @@ class Sampler:
 
     preference: Callable[[Tensor], Tensor] | None = None
 
-    def __init__(self, replay: Replay, level: int, config: LevelConfig) -> None:
-        self._replay, self._level, self._config = replay, level, config
-        self._decisions = decisions = replay.decisions[level]
+    def __init__(self, replay: Steps, level: int, config: LevelConfig) -> None:
+        self.replay, self._level, self._config = replay, level, config
+        self.decisions: Any = replay.decisions[level]
         self.takes_all = config.whole_buffer or config.is_on_policy  # so batches vary in size
         self.priorities = None
         if config.prioritized_replay:
-            self.priorities = Priorities(decisions, config.priority_exponent)
+            self.priorities = Priorities(self.decisions, config.priority_exponent)
 
     @property
     def _usable(self) -> range:
         """The decisions to draw from. SARSA's are usable only once their next action is known."""
-        held = self._decisions.held
-        return range(held.start, self._decisions.followed) if self._config.is_on_policy else held
+        held = self.decisions.held
+        return range(held.start, self.decisions.followed) if self._config.is_on_policy else held
 
     @property
     def is_ready(self) -> bool:
         """Whether a minibatch of decisions has been stored since the last `forget`."""
         usable = self._usable
-        return bool(usable) and usable.stop - self._decisions.forgotten >= self._config.batch_size
+        return bool(usable) and usable.stop - self.decisions.forgotten >= self._config.batch_size
 
     def draw(self, generator: Generator) -> Draw:
-        config, decisions, weight, numbers = self._config, self._decisions, None, None
+        config, decisions, weight, numbers = self._config, self.decisions, None, None
         if self.takes_all:
             rows = decisions.since(self._usable.start, self._usable.stop)
         elif self.priorities:
@@ -69,7 +68,7 @@ class Sampler:
             rows = decisions.sample(config.batch_size, generator)
         if config.window == 1:
             return Draw(rows, weight, None, numbers)
-        windows = Windows(self._replay, self._level, rows, config.window)
+        windows = Windows(self.replay, self._level, rows, config.window)
         assert windows.valid is not None
         counts = windows.valid / windows.valid.float().mean()  # a mean over the real steps
         weight = counts if weight is None else counts * weight.unsqueeze(1)
@@ -87,4 +86,4 @@ class Sampler:
 
     def forget(self) -> None:
         """Sample only the decisions that come from now on."""
-        self._decisions.forgotten = self._usable.stop
+        self.decisions.forgotten = self._usable.stop

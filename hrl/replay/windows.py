@@ -6,6 +6,9 @@ import torch
 from torch import Generator, Tensor
 
 from hrl.replay.buffer import Replay
+from hrl.replay.datasets import Dataset
+
+Steps = Replay | Dataset
 
 
 class Windows:
@@ -19,7 +22,7 @@ class Windows:
         valid: [B, n] False for padding; None if n is 1.
     """
 
-    def __init__(self, replay: Replay, level: int, rows: Tensor, n: int = 1) -> None:
+    def __init__(self, replay: Steps, level: int, rows: Tensor, n: int = 1) -> None:
         self.replay = replay
         self.period = replay.decisions[level].period
         self._duration, self._starts = replay.decisions[level].duration, rows

@@ -16,6 +16,7 @@ import torch
 from hrl import h_baselines
 from hrl.agents.base import Agent, take_lower_levels, team_spec_of
 from hrl.agents.maml import MAMLAgent
+from hrl.agents.off_policy import OffPolicyAgent
 from hrl.agents.sizing import check_network_size
 from hrl.config.algorithms import policy_named, refuse_foreign
 from hrl.config.fields import pick, refuse_unknown
@@ -36,6 +37,7 @@ from hrl.storage.run_directory import NewRunIn
 from hrl.storage.snapshots import pack, unpack
 from hrl.training import adaptation, environments, loops
 from hrl.training.collector import Collector, MetaCollector
+from hrl.training.datasets import Loader, open_recording
 from hrl.training.environments import RunEnvironments, run_environments
 from hrl.training.imitation import imitation
 from hrl.training.monitor import Callback, Monitor
@@ -111,7 +113,9 @@ class RLAlgorithm:
                 raise
             self._set_up(request._replace(typed=given | {"num_envs": found.copies}), env, eval_env)
         batches = self._environments.batches
-        self._source_files = source_files(envs.envs[0] for envs in batches)
+        self._recording = None if self._loop.dataset is None else open_recording(self._loop.dataset)
+        recorded = self._recording.files if self._recording else ()
+        self._source_files = source_files((envs.envs[0] for envs in batches), recorded)
         if issubclass(policy, MAMLAgent):
             for envs in batches:
                 adaptation.check_tasks(envs)
@@ -147,6 +151,8 @@ class RLAlgorithm:
             policy = kind(team_spec, settings, loop, rules)
         else:
             policy = kind(Controller(team_spec.tasks[0], settings), loop, *rules)
+        if self._recording:
+            policy.add_dataset(Loader(self._recording, self._envs, settings).load())
         policy.initialise(RunConfig.seed)
         return policy
 
@@ -318,6 +324,9 @@ class RLAlgorithm:
                 policy.controller.load_state_dict(self._imitated)
                 policy.align_targets()
             self._take_pretrained_levels()
+            if self._recording:
+                assert isinstance(policy, OffPolicyAgent)
+                policy.take_in_dataset()
             for module in policy.controller.modules():
                 if isinstance(module, Progress):  # the fingerprint starts again in a new run
                     module.share.zero_()
@@ -368,6 +377,7 @@ class RLAlgorithm:
         elif self._settings.on_policy:
             loops.on_policy(policy, self._collector, monitor)
         else:
+            loops.offline(policy, monitor)
             loops.off_policy(policy, self._collector, monitor, run, self._overlap)
 
     def _record(self, run: RunConfig) -> dict[str, Any]:
@@ -389,6 +399,12 @@ class RLAlgorithm:
                 "run ends before its first update",
                 stacklevel=3,
             )
+        if (
+            self._recording
+            and self._loop.collects
+            and not self._loop.is_online(run.total_steps - 1)
+        ):
+            warnings.warn("the run ends before online_after; raise total_steps", stacklevel=3)
         if self._loop.verbose:
             form = "a hierarchy" if self._policy_class.hierarchical else "a flat policy"
             if self._policy_class.multiagent:
@@ -399,6 +415,9 @@ class RLAlgorithm:
                 f"{self._preset}, {form}, seed {run.seed}, "
                 f"writing to {self.log_dir or 'no directory'}{position if resumed else ''}"
             )
+            if self._recording:
+                online = f" until step {self._loop.online_after:,}" if self._loop.collects else ""
+                say(f"It learns from {self._recording.path} alone{online}, one update to a step")
             if self._loop.twin:
                 twin = environments.twin_label(self._names["env_name"], self._loop)
                 say(f"It trains on {self._loop.num_envs} copies of the road's twin ({twin})")

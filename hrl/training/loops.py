@@ -18,6 +18,13 @@ from hrl.training.collector import Collector, PendingStep
 from hrl.training.monitor import Monitor
 
 
+def offline(policy: Agent, monitor: Monitor) -> None:
+    """Update from the data set alone, until it is time to go online. An update counts as a step."""
+    while monitor.should_continue and not policy.loop.is_online(monitor.steps):
+        _update(policy, 1, monitor.progress)
+        monitor.record(1, ())
+
+
 def off_policy(
     policy: Agent, collector: Collector, monitor: Monitor, run: RunConfig, overlap: Overlap
 ) -> None:
@@ -27,7 +34,8 @@ def off_policy(
         _update(policy, rounds, monitor.progress)
         step.updated = True
 
-    while collector.steps < run.initial_exploration_steps and monitor.should_continue:
+    warm_up = run.initial_exploration_steps if policy.loop.dataset is None else 0
+    while collector.steps < warm_up and monitor.should_continue:
         _collect(policy, collector, monitor, uniform=True)
         monitor.has_unsaved_steps = True  # though warm-up does not count towards its `steps`
     monitor.display.begin_training()

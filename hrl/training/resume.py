@@ -49,10 +49,10 @@ def run_names(policy: type[Agent], env_name: str) -> dict[str, str]:
     return {"env_name": env_name, "policy_name": policy.__name__, "algorithm": policy.algorithm}
 
 
-def source_files(envs: Iterable[Any]) -> dict[str, str]:
-    """The names of the files that these environments were built from, by their SHA-256."""
+def source_files(envs: Iterable[Any], recorded: Iterable[Path]) -> dict[str, str]:
+    """The names of the environments' files and of a data set's, by their SHA-256."""
     paths = {Path(path) for env in envs for path in attribute(env, "source_files") or ()}
-    return {digest(path): path.name for path in sorted(paths)}
+    return {digest(path): path.name for path in sorted({*paths, *recorded})}
 
 
 def run_record(
@@ -142,7 +142,7 @@ def check_settings(stored: Record, given: Record, path: Path) -> None:
     if (old := stored.source_files) is not None and (new := given.source_files) is not None:
         for sha256 in sorted(old.keys() ^ new.keys()):
             raise UserError(
-                f"cannot resume {path}: the environment's file {(old | new)[sha256]} has "
+                f"cannot resume {path}: the file {(old | new)[sha256]} has "
                 "changed since the run began; restore it, or start a new run from its networks "
                 "with --ckpt_path"
             )

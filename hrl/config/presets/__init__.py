@@ -6,7 +6,7 @@ No preset changes an environment's rewards, observations or rules.
 from typing import Any
 
 from hrl.config.algorithms import ALGORITHMS
-from hrl.config.presets import her, plan, team, traffic
+from hrl.config.presets import her, offline, plan, team, traffic
 from hrl.config.presets.rows import ByLevel, ByPeriod, ByRole, Preset, Task, Values
 
 _FAST = {
@@ -334,6 +334,7 @@ PRESETS = [
     her.HER,
     her.HER._replace(policy="multi-fcnet", unasked=False),
     team.TEAM,
+    *offline.ROWS,
     Preset("dqn", "fcnet", {"DQN": _DQN}, unasked=True),
     _hiro.on("AntGather", {"state_inputs": "all"}),  # it has no achieved_goal to hide
     _hiro,

@@ -57,27 +57,39 @@ _SIMPLE = {
 }
 
 
-def _fitted(traits: Traits, algorithm: str) -> Values:
-    is_simple = traits.action_size <= _SIMPLE_ACTIONS
-    fewest, most = (52_000, 324_000) if is_simple else (100_000, 600_000)
-    steps = min(max(_EPISODES * (traits.horizon or _UNKNOWN_HORIZON), fewest), most)
-    interval = 16_000 if steps < 120_000 else 48_000 if steps <= 300_000 else 96_000
+def is_simple(traits: Traits) -> bool:
+    return traits.action_size <= _SIMPLE_ACTIONS
+
+
+def hinted(traits: Traits) -> Values:
+    """What the worker observes, and what it pays for, given the task's hints."""
     values: dict[str, Any] = {
-        **(_SIMPLE if is_simple else _WALKER),
-        "total_steps": steps - _WARM_UP,
-        "buffer_size": steps,
-        "nb_train_steps": 1 if is_simple else 4 if steps < 300_000 else 2,
-        "log_interval": interval // 4,
-        "eval_interval": interval,
-        "save_interval": 2 * interval,
-        "state_inputs": "hint_body" if "hint_body" in traits.hints else "body",
+        "state_inputs": "hint_body" if "hint_body" in traits.hints else "body"
     }
-    if is_simple and algorithm == "TD3":  # or it sees only full speed, and never learns to stop
-        values |= {"noise": 0.5, "nb_train_steps": 2}
     if "hint_heading" in traits.hints and traits.position_size == 2:
         values["heading_key"] = "hint_heading"
     if "hint_tilt" in traits.hints:
         values |= {"cost_key": "hint_tilt", "intrinsic_reward_scale": _BESIDE_TILT}
+    return values
+
+
+def _fitted(traits: Traits, algorithm: str) -> Values:
+    simple = is_simple(traits)
+    fewest, most = (52_000, 324_000) if simple else (100_000, 600_000)
+    steps = min(max(_EPISODES * (traits.horizon or _UNKNOWN_HORIZON), fewest), most)
+    interval = 16_000 if steps < 120_000 else 48_000 if steps <= 300_000 else 96_000
+    values: dict[str, Any] = {
+        **(_SIMPLE if simple else _WALKER),
+        "total_steps": steps - _WARM_UP,
+        "buffer_size": steps,
+        "nb_train_steps": 1 if simple else 4 if steps < 300_000 else 2,
+        "log_interval": interval // 4,
+        "eval_interval": interval,
+        "save_interval": 2 * interval,
+        **hinted(traits),
+    }
+    if simple and algorithm == "TD3":  # or it sees only full speed, and never learns to stop
+        values |= {"noise": 0.5, "nb_train_steps": 2}
     return values
 
 

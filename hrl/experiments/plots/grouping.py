@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 from hrl.config.algorithms import ALGORITHMS, Algorithm, with_effect
 from hrl.config.fields import Effect, options
-from hrl.config.hierarchy import HierarchyConfig
 from hrl.config.learner import LevelConfig
 from hrl.config.run import LoopConfig
 from hrl.errors import UserError, warn
@@ -56,7 +55,7 @@ class Group(NamedTuple):
 def _defaults(algorithm: str) -> dict[str, Any]:
     """The defaults, for the settings that a run of an earlier release does not list."""
     own = ALGORITHMS.get(algorithm, Algorithm("", LevelConfig))
-    configs = *own.configs, HierarchyConfig, own.team, LoopConfig
+    configs = *own.configs, own.hierarchy, own.team, LoopConfig
     found = {name: option.default for config in configs for name, option in options(config).items()}
     del found["env_kwargs"]  # each of its keys is a setting
     return found

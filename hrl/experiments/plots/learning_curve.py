@@ -19,12 +19,16 @@ def save_learning_curve(folder: Path) -> None:
     run = read_run(folder)
     evaluations = run.evaluations()
     panels = {"return of the last 100 episodes": _curves(run, [None], *TRAINING)}
+    if run.is_offline:
+        loss = f"level_{(run.whole('num_levels') or 1) - 1}/actor_loss"
+        panels = {"the actor's loss": _curves(run, [None], TRAINING.x, loss)}
     if returns := _curves(run, [*evaluations], *EVALUATION):
         panels["return in evaluation"] = returns
     successes = _curves(run, [*evaluations], EVALUATION.x, "success_rate")
     if any(reports_success(read_columns(run.log(n), [EVALUATION.x]).header) for n in evaluations):
         panels["success rate in evaluation"] = successes
-    charts = [Chart(c, [one.group.label for one in c], "steps", name) for name, c in panels.items()]
+    x = "updates" if run.is_offline else "steps"
+    charts = [Chart(c, [one.group.label for one in c], x, name) for name, c in panels.items()]
     title = "{env_name}, {algorithm}, seed {seed}".format_map(run.record)
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
         replace_file(folder / "learning_curve.png", overview(title, charts))

@@ -34,6 +34,11 @@ class Run(NamedTuple):
         digits = re.fullmatch(r"(\d{1,30})(\.0)?", str(self.record.get(name)))
         return int(digits[1]) if digits else None
 
+    @property
+    def is_offline(self) -> bool:
+        """Whether it learned from a data set alone, so that its steps are updates."""
+        return self.record.get("dataset") is not None and self.record.get("online_after") is None
+
     def log(self, evaluation: int | None) -> Path:
         """Where the log of training, or of one evaluation environment, would be."""
         if not self.path.is_dir():

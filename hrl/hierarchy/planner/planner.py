@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from hrl.errors import UserError
 from hrl.hierarchy.features import SATURATION
 from hrl.hierarchy.level import State
 from hrl.hierarchy.method import Decision, Method, StoredStep
@@ -14,17 +15,21 @@ from hrl.hierarchy.planner.errands import Errand, Errands, Kind
 from hrl.hierarchy.planner.following import Course, Scales, distance, follow
 from hrl.hierarchy.planner.map import COARSER, DEATH_HAZARD, DETOUR_HAZARD, STALL_HAZARD, Map
 from hrl.hierarchy.planner.pace import JUMP, Pace
+from hrl.hierarchy.planner.recorded import subgoals_for
 from hrl.hierarchy.planner.routes import SURVEY_INTERVAL, Routes, require_position_goals
 from hrl.hierarchy.planner.tolls import Tolls
 from hrl.hierarchy.sample import Sample
 from hrl.networks.draws import bernoulli, next_seed, uniform
 from hrl.replay.arrays import to_numpy
+from hrl.replay.datasets import Dataset
+from hrl.replay.windows import Windows
 
 CELLS_ACROSS = 32  # the box of positions, unless the agent is too slow for cells that wide
 STEPS_PER_CELL = 8  # at most
 LOOSEST = 1.5  # that box counts as at most this many times what the positions and goals span
 FADE = 0.995  # of the failed tries, at each survey
 TOLL_SAMPLES = 1024
+PACE_SAMPLES, DATASET_TOLL_ROUNDS = 8192, 30  # of a data set
 STALLS_TO_GIVE_UP = 3
 LEASH = 0.8  # of `Pace.near`
 NEARBY_RATE = 0.5
@@ -113,30 +118,68 @@ class Planner(Method):
 
     # Collecting
 
+    def after_loading(self, dataset: Dataset, generator: Generator) -> None:
+        """Map all recorded steps, in cells that suit the whole of them."""
+        super().after_loading(dataset, generator)
+
+        def drawn(count: int) -> Windows:
+            return Windows(dataset, 1, dataset.decisions[1].sample(count, generator))
+
+        for lengths in distance(*self._ends(drawn(PACE_SAMPLES))).split(64):
+            self.worker.record(lengths)
+        if not self.worker.count:
+            raise UserError("achieved_goal never changes in the data set; record some movement")
+        self._warn_if_still()
+        for rows in dataset.in_order():
+            fitting = self._fitting_cell(self.goals.project(dataset.successor(rows)))
+        self._widen_cells(fitting)
+        for rows in dataset.in_order():
+            self._record(*map(to_numpy, self._ends(Windows(dataset, 1, rows))))
+        if "reward" in dataset.columns:
+            for _ in range(DATASET_TOLL_ROUNDS):
+                self._measure_tolls(drawn(TOLL_SAMPLES))
+            for steps in (Windows(dataset, 1, rows) for rows in dataset.in_order()):
+                outcome = steps.after[:, 0], steps.rewards[..., 0], steps.terminated
+                self._count_deaths(steps.before[:, 0], *outcome)
+        self._survey()
+
     def after_step(self, step: StoredStep, generator: Generator) -> None:
         super().after_step(step, generator)
         ends = self.goals.project(step.observation), self.goals.project(step.next_observation)
         self.worker.record(distance(*ends))
-        if step.time % SURVEY_INTERVAL == 0 and self.worker.is_mostly_still:
-            warnings.warn(
-                "achieved_goal stays where it is in most steps, as an object's position does, and "
-                "the planner needs one that the agent moves directly; use --policy fcnet",
-                stacklevel=1,
-            )
+        if step.time % SURVEY_INTERVAL == 0:
+            self._warn_if_still()
         if not (self.worker.count and len(step.reward)):
             return
         before, after = map(to_numpy, ends)
         cell = float(self.map.cell)
         if self.worker.effort.record(*ends, step.state["target_0"], self.levels[-1].updates):
             self.map.forget_failures()  # they were the worker's, and say nothing about the places
-        fitting = self._fitting_cell(torch.cat([*ends, self._goal_in(step.observation)]))
-        if (wanted := self.hierarchy.map_cell or fitting) >= COARSER * cell:
-            self.map.coarsen(wanted)
+        self._widen_cells(self._fitting_cell(torch.cat([*ends, self._goal_in(step.observation)])))
         self._record(before, after)
         self._count_stalls(step.state, before)
-        self._count_deaths(step, after)
+        reward = step.reward.movedim(0, -1)
+        self._count_deaths(step.observation, step.next_observation, reward, step.terminated)
         if self.map.cell != cell or step.time % SURVEY_INTERVAL == 0:
-            self._survey(generator)
+            if (worker := self.levels[-1]).replay_size:
+                self._measure_tolls(worker.sample(TOLL_SAMPLES, generator).windows)
+            self._survey()
+
+    def _warn_if_still(self) -> None:
+        if self.worker.is_mostly_still:
+            warnings.warn(
+                "achieved_goal stays where it is in most steps, as an object's position does, and "
+                "the planner needs one that the agent moves directly; use --policy fcnet",
+                stacklevel=1,
+            )
+
+    def _ends(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        """The [B, G] positions before and after the first step of each window."""
+        return self.goals.project(windows.before[:, 0]), self.goals.project(windows.after[:, 0])
+
+    def _widen_cells(self, fitting: float) -> None:
+        if (wanted := self.hierarchy.map_cell or fitting) >= COARSER * float(self.map.cell):
+            self.map.coarsen(wanted)
 
     def _fitting_cell(self, points: Tensor) -> float:
         """The width of a cell, once the span of all positions and goals includes [N, G] more."""
@@ -168,10 +211,13 @@ class Planner(Method):
         failed = decided & course.failed & (state["errand"] == Kind.FRONTIER)
         self._errands.count_failures(*(to_numpy(state[x][failed]) for x in ("via", "aim")))
 
-    def _count_deaths(self, step: StoredStep, position: np.ndarray) -> None:
-        left = np.linalg.norm(position - to_numpy(self._goal_in(step.observation)), axis=1)
-        reward = to_numpy(self._scalar(step.reward.movedim(0, -1)))
-        died = self.tolls.deaths(left, reward, to_numpy(step.terminated), float(self.worker.speed))
+    def _count_deaths(
+        self, before: Tensor, after: Tensor, reward: Tensor, terminated: Tensor
+    ) -> None:
+        position = to_numpy(self.goals.project(after))
+        left = np.linalg.norm(position - to_numpy(self._goal_in(before)), axis=1)
+        outcome = to_numpy(self._scalar(reward)), to_numpy(terminated)
+        died = self.tolls.deaths(left, *outcome, float(self.worker.speed))
         if died.any():
             self.map.add_hazard(self.map.find(position[died]), DEATH_HAZARD)
 
@@ -188,19 +234,14 @@ class Planner(Method):
             else reward.new_tensor(weights) @ reward.view(len(weights), -1)
         )
 
-    def _survey(self, generator: Generator) -> None:
-        """Measure the tolls, and let the routes take in what the map has gained."""
-        worker = self.levels[-1]
-        if worker.replay_size:
-            windows = worker.sample(TOLL_SAMPLES, generator).windows
-            goal = self._goal_in(windows.before[:, 0])
-            before, after = (self.goals.project(x[:, 0]) for x in (windows.before, windows.after))
-            columns = (
-                distance(before, goal),
-                distance(after, goal),
-                self._scalar(windows.rewards[..., 0]),
-            )
-            self.tolls.measure(self.map, self.map.find(to_numpy(after)), *map(to_numpy, columns))
+    def _measure_tolls(self, windows: Windows) -> None:
+        goal, (before, after) = self._goal_in(windows.before[:, 0]), self._ends(windows)
+        reward = self._scalar(windows.rewards[..., 0])
+        columns = distance(before, goal), distance(after, goal), reward
+        self.tolls.measure(self.map, self.map.find(to_numpy(after)), *map(to_numpy, columns))
+
+    def _survey(self) -> None:
+        """Let the routes take in what the map has gained."""
         if self.tolls.unexplained > NOTABLE:
             warnings.warn(
                 "the reward holds more than reaching the goal. The planner's routes avoid places "
@@ -239,6 +280,9 @@ class Planner(Method):
         ends = sample.observation, sample.windows.after[:, -1]
         before, after = (self.goals.project(x) for x in ends)
         subgoal = sample.target
+        if sample.is_recorded:
+            subgoal, actor_goal = subgoals_for(sample, self.goals, near, self.levels[-1], generator)
+            sample = sample._replace(actor_goal=actor_goal)
         if sample.windows.valid is None:
             spread = near * uniform((len(before), 1), generator)
             nearby = before + spread * uniform(before.shape, generator)

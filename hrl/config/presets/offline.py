@@ -1,0 +1,66 @@
+"""The presets for recorded data. docs/offline.md explains their values."""
+
+from hrl.config.presets import plan
+from hrl.config.presets.rows import ByLevel, Preset, Traits, Values
+
+
+def _lasting(updates: int, evaluations: int = 4) -> Values:
+    return {
+        "total_steps": updates,
+        "evaluate": True,
+        "nb_eval_episodes": 5,
+        "nb_final_eval_episodes": 50,
+        "log_interval": updates // 20,
+        "eval_interval": updates // evaluations,
+        "save_interval": updates // evaluations,
+    }
+
+
+def _flat(traits: Traits, algorithm: str) -> Values:
+    if traits.goal:
+        return {"goal_encoding": "offset"}
+    # Normalised returns are about 5, where those of the paper's tasks are about 100.
+    rewards = {"normalize_returns": True, "awr_temperature": 60.0, "expectile": 0.7}
+    return rewards if algorithm == "IQL" else {}
+
+
+def _worker(traits: Traits, algorithm: str) -> Values:
+    if plan.is_simple(traits):
+        return {**_lasting(10_000, 2), "layers": [64, 64], **plan.hinted(traits)}
+    return {**_lasting(60_000), **plan.hinted(traits)}
+
+
+_WORKER = {"goal_encoding": "direction", "actor_random_goal_rate": 0.0}
+_HIQL = {**_lasting(60_000), "goal_encoding": ByLevel("offset", "plain")}
+
+# OGBench's reference implementations (Park et al., arXiv:2410.20092), for its ant's navigate data.
+_PUBLISHED = {
+    **_lasting(1_000_000, 10),
+    "nb_eval_episodes": 50,
+    "normalize_observations": False,
+    "layers": [512, 512, 512],
+    "act_fun": "gelu",
+    "batch_size": 1024,
+    "actor_lr": 3e-4,
+    "final_lr_scale": 1.0,
+    "actor_average_rate": 0.0,
+    "actor_random_goal_rate": 0.0,
+}
+_PUBLISHED_VALUES = _PUBLISHED | {"critic_lr": 3e-4, "tau": 0.005}
+
+ROWS = [
+    plan.PLAN._replace(
+        values={"IQL": _WORKER | {"gamma": 0.95, "expectile": 0.7}, "GCBC": _WORKER},
+        fitted=_worker,
+    ),
+    Preset(
+        "offline", "fcnet", {"GCBC": _lasting(40_000), "IQL": _lasting(60_000)}, unasked=True
+    )._replace(fitted=_flat),
+    Preset("offline", "hrl", {"HIQL": _HIQL}, unasked=True),
+    Preset(
+        "ogbench",
+        "fcnet",
+        {"GCBC": _PUBLISHED, "IQL": _PUBLISHED_VALUES | {"actor_loss": "ddpg_bc"}},
+    ),
+    Preset("ogbench", "hrl", {"HIQL": _PUBLISHED_VALUES}),
+]
