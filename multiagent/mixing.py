@@ -104,6 +104,7 @@ class MixingAgent(OffPolicyAgent):
     def learn_from(self, draw: Draw) -> Metrics:
         """Update the critics and the mixer on the team's steps, and the actors if they are due."""
         learners, steps = [member.learner for member in self.team], len(draw.rows)
+        actors_are_due, targets_are_due = self.learner.due_in(self.learner.updates + 1)
         with torch.no_grad():
             windows = Windows(self.steps, 0, draw.rows, self.learner.config.n_step)
             returns = self._returns(draw, windows)
@@ -122,7 +123,6 @@ class MixingAgent(OffPolicyAgent):
         total = self.mixer(by_slot(q, present, steps), state)
         metrics = self.learner.regress(total, next_total, None, slots[0].batch)
 
-        actors_are_due, targets_are_due = self.learner.due_in(self.learner.updates)
         if actors_are_due:
             metrics |= self._update_actors(pairs, present, state, draw.weight)
         for each in learners if targets_are_due else ():

@@ -1,4 +1,4 @@
-"""What makes training quick changes no number."""
+"""What makes training quick changes no number beyond its rounding."""
 
 import threading
 import time
@@ -11,19 +11,21 @@ from team_toys import Doors, Shifts
 from toys import FLAT, HIERARCHY, SMALL, Levers, Slider, same, tensors
 
 from hrl import OffPolicyRLAlgorithm, ddpg, dqn, sarsa
+from hrl.experiments.training import policy_class
 from hrl.multiagent import facmac, qmix
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 from hrl.networks import optim
 from hrl.runtime import kernel_traces, overlap
-from hrl.runtime.kernel_traces import KernelTrace, run_eagerly
+from hrl.runtime.kernel_traces import KernelTrace, defer, run_eagerly
 
 
 def test_a_tape_follows_its_tensors_and_whatever_is_asked_afresh():
-    weight, numbers, calls = torch.tensor([1.0, 2.0], requires_grad=True), iter([3, 5, 7]), []
+    weight, numbers, calls = torch.tensor([1.0, 2.0], requires_grad=True), [7, 5, 3], []
 
     def descend():
         calls.append(1)
-        x = run_eagerly(lambda: torch.tensor(next(numbers)))
+        x = run_eagerly(lambda: torch.tensor(numbers[-1]))
+        defer(numbers.pop)
         (gradient,) = torch.autograd.grad((x * weight.square()).sum() / 2, weight)
         weight.detach().sub_(gradient / 2)
         return {"gradient": gradient}
@@ -33,6 +35,23 @@ def test_a_tape_follows_its_tensors_and_whatever_is_asked_afresh():
     gradients = [step()["gradient"] for _ in range(3)]
     assert torch.stack(gradients).tolist() == [[3, 6], [-2.5, -5], [5.25, 10.5]]
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_recording_draws_and_changes_nothing(looks):
+    def calls(wrap):
+        x, generator, counted = torch.zeros(3), torch.Generator().manual_seed(0), []
+
+        def function():
+            x.add_(torch.randint(99, (3,), generator=generator))
+            x.add_(run_eagerly(lambda: torch.randint(99, (3,), generator=generator)))
+            defer(counted.append, x)
+            return {"x": x * (x.sum().item() if looks else 2)}
+
+        step = wrap(function)
+        return [step()["x"].tolist() for _ in range(3)], len(counted)
+
+    assert calls(KernelTrace) == calls(lambda function: function)
 
 
 @pytest.mark.parametrize(
@@ -91,14 +110,33 @@ def trained(name, **loop):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_tapes_and_the_second_thread_give_the_bits_of_plain_torch(name, monkeypatch):
+def test_traces_give_the_bits_of_plain_torch_and_the_executor_its_numbers(name, monkeypatch):
     quick = trained(name, overlap="on")
     for member in getattr(quick._policy, "members", [quick._policy]):
         assert member.traces
         assert all(each.kernels for each in member.traces.values())
-
-    monkeypatch.setattr(kernel_traces.KernelTrace, "__call__", lambda self: self._function())
     assert same(tensors(quick), tensors(trained(name, overlap="off")))
+
+    monkeypatch.setattr(kernel_traces, "_compiler", lambda: None)
+    traced = tensors(trained(name, overlap="on"))
+    monkeypatch.setattr(kernel_traces.KernelTrace, "__call__", lambda self: self._function())
+    assert same(traced, plain := tensors(trained(name, overlap="off")))
+    # A bias before batch normalisation has only rounding for a gradient, which Adam scales up.
+    slack = 1e-3 if name == "networks" else 1e-5
+    torch.testing.assert_close(tensors(quick), plain, rtol=1e-4, atol=slack)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "TRPO", "MERLIN", "TRAC"])
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+def test_the_executor_gives_the_numbers_of_plain_torch_on_policy(algorithm, env, monkeypatch):
+    def learned():
+        model = OffPolicyRLAlgorithm(policy_class("fcnet", algorithm), env, nb_rollout_steps=40)
+        model.learn(80, seed=3)
+        return tensors(model)
+
+    quick = learned()
+    monkeypatch.setattr(kernel_traces, "_can_record", lambda: False)
+    torch.testing.assert_close(quick, learned(), rtol=1e-3, atol=1e-4)
 
 
 def differing(*_, **__):
@@ -109,6 +147,7 @@ def differing(*_, **__):
     ("part", "is_noticed_at_once"), [("tree_leaves", True), ("_varies", False), ("_plan", False)]
 )
 def test_plain_calls_replace_tapes_if_torch_differs(part, is_noticed_at_once, monkeypatch):
+    monkeypatch.setattr(kernel_traces, "_compiler", lambda: None)
     quick = tensors(trained("flat"))
     monkeypatch.setattr(kernel_traces, part, differing)
     if is_noticed_at_once:

@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from hrl.hierarchy.method import Method
 from hrl.hierarchy.sample import Sample
 from hrl.replay.windows import Windows
-from hrl.runtime.kernel_traces import run_eagerly
+from hrl.runtime.kernel_traces import defer
 
 INITIAL_LOG_WEIGHT = -4.2
 FIXED_WEIGHT_UPDATES = 1000  # a level's weight is learned only after this many updates
@@ -39,9 +39,7 @@ class CHER(Method):
         if self.hierarchy.cg_delta is None:
             return usual - self.hierarchy.cg_weights * value
         weight = self._weight(sample.level)
-        run_eagerly(
-            partial(self._adapt_weight, sample.level), value.detach() - self.hierarchy.cg_delta
-        )
+        defer(partial(self._adapt_weight, sample.level), value.detach() - self.hierarchy.cg_delta)
         return usual - weight * value
 
     def lower_return(self, sample: Sample, subgoal: Tensor, generator: Generator) -> Tensor:

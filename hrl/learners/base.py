@@ -14,7 +14,7 @@ from hrl.errors import UserError
 from hrl.networks.actors import Actor
 from hrl.networks.layers import LSTM
 from hrl.networks.optim import Adam, BaseOptimiser, OwnOptimiser
-from hrl.runtime.kernel_traces import run_eagerly
+from hrl.runtime.kernel_traces import defer
 
 Metrics = dict[str, Tensor]  # the mean of each is logged
 
@@ -62,7 +62,7 @@ class BaseLearner(ABC):
 
     def count_update(self) -> None:
         """Add 1 to `updates`, also each time that a kernel trace repeats this call."""
-        run_eagerly(lambda: setattr(self, "updates", self.updates + 1))
+        defer(lambda: setattr(self, "updates", self.updates + 1))
 
     def update_targets(self, tau: float) -> None:  # noqa: B027
         """Update any target networks by Polyak averaging, with the coefficient `tau`."""

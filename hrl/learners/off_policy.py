@@ -132,8 +132,8 @@ class OffPolicyLearner(BaseLearner):
             next_input: the critics' next input, if it depends on the next action.
         """
         with_states, next_action, bonus, value = self.prepare(batch, value_input, next_input)
+        actor_is_due, targets_are_due = self.due_in(self.updates + 1)
         metrics = self.update_critics(with_states, next_action, bonus)
-        actor_is_due, targets_are_due = self.due_in(self.updates)
         if actor_is_due:
             metrics |= self.update_actor(with_states, value, extra_loss)
         if targets_are_due:

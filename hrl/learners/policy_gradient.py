@@ -51,8 +51,9 @@ class PolicyGradient(BaseLearner):
             self.actor_optimiser = self.optimiser(chain(*named), config.learning_rate)
         if not config.learns_values_jointly:
             self.critic_optimiser = self.baseline_optimiser(self.baseline)
-        self._policy_step = self._traced(self._adam_step)
-        self._value_step = self._traced(partial(value_step, self.baseline, self.critic_optimiser))
+        self._policy_step = self._traced(self._adam_step, config.n_opt_epochs)
+        fit = partial(value_step, self.baseline, self.critic_optimiser)
+        self._value_step = self._traced(fit, config.vf_iters)
 
     def objective(self, log_prob: Tensor, batch: AdvantageBatch) -> Tensor:
         """[N] what the policy maximises, given its log probabilities of the batch's actions."""
@@ -74,9 +75,9 @@ class PolicyGradient(BaseLearner):
         jointly = self.config.learns_values_jointly
         return {"actor": self.actor} | ({"baseline": self.baseline} if jointly else {})
 
-    def _traced(self, step: GradientStep) -> GradientStep:
+    def _traced(self, step: GradientStep, epochs: int) -> GradientStep:
         is_dynamic = any(self.config.network_spec.factories) or self.generator.device.type != "cpu"
-        return step if is_dynamic else Traced(step)
+        return step if is_dynamic else Traced(step, repeats=epochs > 1)
 
     def initialise(self, seed: int) -> None:
         super().initialise(seed)

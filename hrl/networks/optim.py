@@ -1,6 +1,7 @@
 """Optimisers and target networks, over a fixed list of parameters."""
 
 import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,6 @@ from hrl.errors import UserError
 from hrl.networks.custom import CPU, OWN_STATE, OwnModule, as_tensor, from_tensor, track, untrained
 from hrl.networks.draws import all_globals_seeded
 from hrl.networks.python_state import PythonState, Values
-from hrl.runtime.kernel_traces import run_eagerly
 
 Network = TypeVar("Network", bound=nn.Module)
 Tensors = tuple[Tensor, ...] | list[Tensor]
@@ -59,7 +59,7 @@ class BaseOptimiser(ABC):
             norm = flat(gradients).norm()
             scale = (max_norm / (norm + 1e-6)).clamp(max=1)
             gradients = tuple(scale * g for g in gradients)
-        run_eagerly(self.step, *map(_laid_out_like, self._parameters, gradients))
+        self.step(*map(_laid_out_like, self._parameters, gradients))
 
     @abstractmethod
     def step(self, *gradients: Tensor) -> None:
@@ -81,7 +81,7 @@ class BaseOptimiser(ABC):
         """Restore a `snapshot`."""
 
 
-def _fused_adam(tensors: Moments, step: Tensor, rate: float, epsilon: float) -> None:
+def _fused_adam(tensors: Moments, step: Tensor, rate: Tensor, epsilon: float) -> None:
     torch._fused_adam_(
         *tensors,
         [],
@@ -96,13 +96,13 @@ def _fused_adam(tensors: Moments, step: Tensor, rate: float, epsilon: float) -> 
     )
 
 
-def _plain_adam(tensors: Moments, step: Tensor, rate: float, epsilon: float) -> None:
+def _plain_adam(tensors: Moments, step: Tensor, rate: Tensor, epsilon: float) -> None:
     """Kingma and Ba 2015, Algorithm 1."""
-    first, second = 1 - BETA_1 ** step.item(), 1 - BETA_2 ** step.item()
+    first, second = (-(step * math.log(beta)).expm1() for beta in (BETA_1, BETA_2))
     for value, gradient, mean, square in zip(*tensors, strict=True):
         mean.lerp_(gradient, 1 - BETA_1)
         square.lerp_(gradient.square(), 1 - BETA_2)
-        value.addcdiv_(mean, (square / second).sqrt() + epsilon, value=-rate / first)
+        value.sub_(rate / first * mean / ((square / second).sqrt() + epsilon))
 
 
 @cache
@@ -110,7 +110,7 @@ def _has_fused_adam() -> bool:
     """Whether the fused kernel works. It is private to torch, and so may change."""
     value, gradient, mean, square = torch.tensor([[1.0], [3.0], [0.0], [0.0]])
     with suppress(AttributeError, TypeError, RuntimeError):
-        _fused_adam(([value], [gradient], [mean], [square]), torch.ones(()), 0.5, 0.0)
+        _fused_adam(([value], [gradient], [mean], [square]), torch.ones(()), torch.tensor(0.5), 0.0)
     return abs(value.item() - 0.5) < 1e-3  # Adam's first step is as long as its learning rate
 
 
@@ -120,6 +120,8 @@ class Adam(BaseOptimiser):
     def __init__(
         self, parameters: Mapping[str, Tensor], learning_rate: float, epsilon: float = 1e-8
     ) -> None:
+        # A tensor, so that a kernel trace follows its changes.
+        self._rate, self._scale = next(iter(parameters.values())).new_zeros(()), math.nan
         super().__init__(parameters, learning_rate)
         self._epsilon, self._adam = epsilon, _fused_adam if _has_fused_adam() else _plain_adam
         self._values = [parameter.detach() for parameter in self._parameters]
@@ -127,10 +129,19 @@ class Adam(BaseOptimiser):
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._steps, self._one = self._means[0].new_zeros(()), self._means[0].new_ones(())
 
+    @property
+    def lr_scale(self) -> float:
+        return self._scale
+
+    @lr_scale.setter
+    def lr_scale(self, scale: float) -> None:
+        if scale != self._scale:
+            self._scale = scale
+            self._rate.fill_(scale * self._learning_rate)
+
     def step(self, *gradients: Tensor) -> None:
         tensors = self._values, gradients, self._means, self._squares
-        rate = self.lr_scale * self._learning_rate
-        self._adam(tensors, self._steps.add_(self._one), rate, self._epsilon)
+        self._adam(tensors, self._steps.add_(self._one), self._rate, self._epsilon)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The step count, and the two moments of each parameter."""

@@ -1,11 +1,15 @@
-"""Run a function of tensors once, record its kernels, and from then on call only those.
+"""Record the kernels that a function of tensors calls, and from then on run only those.
 
 At our sizes Python, autograd and allocation cost as much as the arithmetic. A trace has none of
-them: forward pass, backward pass and optimiser become one list of calls on fixed buffers, with the
-views and the constants worked out beforehand. It gives the same bits as the function.
+them: forward pass, backward pass and optimiser become one list of kernels on fixed buffers, with
+the views and the constants worked out beforehand. The `executor` runs those that it has, and
+torch the others.
+
+The executor rounds in its own way. So recording is a rehearsal, whose writes and random draws are
+undone: the first call then gives the bits that a later one would, and resuming stays exact.
 
 The function must make the same calls every time. Whatever depends on a Python value that changes,
-or on what a tensor holds, goes through `run_eagerly`.
+or on what a tensor holds, goes through `run_eagerly`, and any other effect through `defer`.
 
 Recording needs private parts of torch. Where those are missing or differ, the function is called.
 """
@@ -15,11 +19,12 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
+from itertools import starmap
 from numbers import Number
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tag, Tensor
@@ -30,6 +35,8 @@ try:
     from torch.utils._pytree import tree_leaves, tree_map_only
 except ImportError:  # then `_can_record` fails
     TorchDispatchMode = object  # type: ignore[assignment, misc]
+if TYPE_CHECKING:
+    from hrl.runtime.executor.jit import Compiler
 
 T = TypeVar("T", Tensor, None)
 Rows = TypeVar("Rows", bound=tuple[Tensor, ...])
@@ -53,15 +60,18 @@ class KernelTrace:
 
     If it looks at a tensor's values outside `run_eagerly`, or is very long, it is called each time.
     `tolist` and `numpy` go unnoticed, and belong in `run_eagerly`.
+
+    Args:
+        exact: leave every kernel to torch, so that the trace gives the function's own bits.
     """
 
-    def __init__(self, function: Callable[[], dict[str, Tensor]]) -> None:
-        self._function, self._is_new = function, True
+    def __init__(self, function: Callable[[], dict[str, Tensor]], exact: bool = False) -> None:
+        self._function, self._exact, self._is_new = function, exact, True
         self.kernels: list[Callable[[], Any]] | None = None
 
     def __call__(self) -> dict[str, Tensor]:
         if self._is_new and _can_record():
-            return self._record()
+            self._record(None if self._exact else _compiler())
         if self.kernels is None:
             return self._function()
         with torch.inference_mode():
@@ -69,26 +79,31 @@ class KernelTrace:
                 kernel()
             return {name: result.clone() for name, result in self._results.items()}
 
-    def _record(self) -> dict[str, Tensor]:
+    def _record(self, compiler: Compiler | None) -> None:
         token = _recorder.set(recorder := _Recorder())
         try:
             with recorder:
                 self._results = self._function()
+        except _Unrepeatable:
+            return
         finally:
             _recorder.reset(token)
-        self._is_new = False
-        with torch.inference_mode():
-            if recorder.repeatable:
-                with suppress(*_OF_ANOTHER_TORCH):
-                    self.kernels = _plan(recorder.calls, list(self._results.values()))
-            return {name: result.clone() for name, result in self._results.items()}
+            recorder.undo()
+            self._is_new = False
+        with torch.inference_mode(), suppress(*_OF_ANOTHER_TORCH):
+            self.kernels = _plan(recorder.calls, list(self._results.values()), compiler)
 
 
 class Traced(Generic[Rows]):
-    """Traces a `function` of a named tuple of tensors, once for each batch size that recurs."""
+    """Traces a `function` of a named tuple of tensors, once for each batch size.
 
-    def __init__(self, function: Callable[[Rows], dict[str, Tensor]]) -> None:
-        self._function = function
+    Args:
+        repeats: whether a size comes several times in a row. If not, one is traced only once it has
+            recurred, and without the executor, since a resumed run does not know what came before.
+    """
+
+    def __init__(self, function: Callable[[Rows], dict[str, Tensor]], repeats: bool) -> None:
+        self._function, self._repeats = function, repeats
         self._traces: dict[int, tuple[Rows, KernelTrace] | None] = {}
 
     def __call__(self, rows: Rows) -> dict[str, Tensor]:
@@ -97,41 +112,63 @@ class Traced(Generic[Rows]):
         size = len(rows[0])
         if size not in self._traces:
             self._traces = dict([*self._traces.items(), (size, None)][-KEPT_SIZES:])
-            return self._function(rows)
+            if not self._repeats:
+                return self._function(rows)
         if (known := self._traces[size]) is None:
             fixed = tree_map_only(Tensor, torch.clone, rows)
-            known = self._traces[size] = fixed, KernelTrace(partial(self._function, fixed))
+            trace = KernelTrace(partial(self._function, fixed), exact=not self._repeats)
+            known = self._traces[size] = fixed, trace
         torch._foreach_copy_(list(known[0]), list(rows))
         return known[1]()
 
 
-@cache
-def _can_record() -> bool:
-    """Whether a trace of a small gradient descent gives the right numbers under this torch."""
-    with suppress(*_OF_ANOTHER_TORCH), torch.inference_mode(False), torch.enable_grad():
-        weight, rates = torch.tensor([4.0, 8.0], requires_grad=True), iter([0.25, 0.125])
+def _descends(compiler: Compiler | None) -> bool:
+    """Whether a trace of a small gradient descent gives the right numbers."""
+    with suppress(*_OF_ANOTHER_TORCH, OSError), torch.inference_mode(False), torch.enable_grad():
+        weight, rate = torch.tensor([[4.0, 8.0]], requires_grad=True), [0.25]
 
         def descend() -> dict[str, Tensor]:
-            (gradient,) = torch.autograd.grad(weight.square().sum(), weight)
-            weight.detach().sub_(run_eagerly(lambda: torch.tensor(next(rates))) * gradient)
+            (gradient,) = torch.autograd.grad((weight @ weight.mT).sum(), weight)
+            weight.detach().sub_(run_eagerly(lambda: torch.tensor(rate[0])) * gradient)
+            defer(lambda: rate.insert(0, rate[0] / 2))
             return {"gradient": gradient}
 
-        trace, gradient = KernelTrace(descend), torch.zeros(2)
-        trace._record()
-        if trace.kernels:
+        trace, gradient = KernelTrace(descend), torch.zeros(1, 2)
+        trace._record(compiler)
+        for _ in range(2 * bool(trace.kernels)):
             torch._foreach_copy_([gradient], [trace()["gradient"]])
-        if (gradient.tolist(), weight.tolist()) == ([4, 8], [1.5, 3]):
-            return True
-    warnings.warn(
-        f"updates are slower under torch {torch.__version__}, whose kernels hrl cannot record; "
-        "upgrade hrl, or install the torch in its constraints.txt",
-        stacklevel=2,
-    )
+        return (gradient.tolist(), weight.tolist()) == ([[4, 8]], [[1.5, 3]])
     return False
 
 
+@cache
+def _can_record() -> bool:
+    if not (works := _descends(None)):
+        warnings.warn(
+            f"updates are slower under torch {torch.__version__}, whose kernels hrl cannot record; "
+            "upgrade hrl, or install the torch in its constraints.txt",
+            stacklevel=2,
+        )
+    return works
+
+
+@cache
+def _compiler() -> Compiler | None:
+    """The executor's, if it works on this machine."""
+    with suppress(ImportError, OSError, RuntimeError):  # as where no memory may hold new code
+        from hrl.runtime.executor import jit
+
+        if (processor := jit.host()) and _descends(compiler := jit.Compiler(processor)):
+            return compiler
+    return None
+
+
 def run_eagerly(function: Callable[..., T], *tensors: Tensor) -> T:
-    """`function(*tensors)`, which a trace calls again each time. Its result keeps its shape."""
+    """`function(*tensors)`, which a trace calls again each time. Its result keeps its shape.
+
+    The rehearsal calls it too, so calling it twice must change no more than calling it once, except
+    for random draws.
+    """
     recorder = _recorder.get()
     if recorder is None or recorder.paused:
         return function(*tensors)
@@ -139,10 +176,22 @@ def run_eagerly(function: Callable[..., T], *tensors: Tensor) -> T:
     try:
         call: Callable[..., Any] = function
         result = tree_map_only(Tensor, torch.clone, call(*tensors))  # it may alias other data
-        recorder.calls.append(_Call(function, tensors, {}, _tensors(result), []))
+        recorder.add(_Call(function, tensors, {}, _tensors(result), []))
     finally:
         recorder.paused = False
     return result
+
+
+def defer(function: Callable[..., None], *tensors: Tensor) -> None:
+    """As `run_eagerly`, for an effect such as counting. The rehearsal leaves it out."""
+    if (recorder := _recorder.get()) is None or recorder.paused:
+        function(*tensors)
+    else:
+        recorder.add(_Call(function, tensors, {}, [], []))
+
+
+class _Unrepeatable(BaseException):
+    """Ends a rehearsal. No handler of ordinary errors may swallow it."""
 
 
 class _Call(NamedTuple):
@@ -179,7 +228,9 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[_Call] = []
-        self.paused, self.repeatable, self._bytes = False, True, 0
+        self.paused, self._bytes = False, 0
+        self._own: set[int] = set()  # the blocks that the function has made
+        self._undoings: list[Callable[[], Any]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -187,29 +238,58 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        with _ends_rehearsal():
+            given = _arguments(op, args, kwargs)
+            changed = _tensors([given.get(name) for name in _written_by(op)])
+            self._keep_for_undoing(op, given, [] if self.paused else changed)
         result = op(*args, **kwargs)
-        if not self.paused:
-            try:
-                is_recorded = self._record_call(op, args, kwargs, result)
-            except _OF_ANOTHER_TORCH:  # the function is half run, and must go on
-                is_recorded = False
-            if not is_recorded:
-                self.calls, self.paused, self.repeatable = [], True, False
+        if self.paused:
+            return result
+        with _ends_rehearsal():
+            known = {_block(tensor) for tensor in _tensors(given)}
+            made = [tensor for tensor in _tensors(result) if _block(tensor) not in known]
+            if made or changed:  # otherwise it is a view, which stays valid
+                self.add(_Call(op, args, kwargs, made, changed))
+            if len(self.calls) > MAX_CALLS or self._bytes > MAX_BYTES or _varies(op, args, result):
+                raise _Unrepeatable
         return result
 
-    def _record_call(self, op: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
-        """Returns whether the calls so far can be repeated."""
-        formal = op._schema.arguments
-        given = dict(zip((each.name for each in formal), args, strict=False)) | kwargs
-        written = (each for each in formal if each.alias_info and each.alias_info.is_write)
-        changed = _tensors([given.get(each.name) for each in written])
-        known = {_block(tensor) for tensor in _tensors(given)}
-        made = [tensor for tensor in _tensors(result) if _block(tensor) not in known]
-        if made or changed:  # otherwise it is a view, which stays valid
-            self.calls.append(_Call(op, args, kwargs, made, changed))
-        self._bytes += sum(tensor.nbytes for tensor in made)
-        is_short = len(self.calls) <= MAX_CALLS and self._bytes <= MAX_BYTES
-        return is_short and not _varies(op, args, result)
+    def add(self, call: _Call) -> None:
+        self.calls.append(call)
+        self._own.update(map(_block, call.made))
+        self._bytes += sum(tensor.nbytes for tensor in call.made)
+
+    def _keep_for_undoing(self, op: Any, given: dict[str, Any], changed: list[Tensor]) -> None:
+        if Tag.nondeterministic_seeded in op.tags:
+            generator = given.get("generator") or torch.default_generator
+            self._undoings.append(partial(generator.set_state, generator.get_state()))
+        for tensor in (tensor for tensor in changed if _block(tensor) not in self._own):
+            self._undoings.append(partial(tensor.copy_, tensor.clone()))
+
+    def undo(self) -> None:
+        """Restore the generators, and the tensors that were there before."""
+        with torch.inference_mode():
+            while self._undoings:
+                self._undoings.pop()()
+
+
+@contextmanager
+def _ends_rehearsal() -> Iterator[None]:
+    try:
+        yield
+    except _OF_ANOTHER_TORCH as error:
+        raise _Unrepeatable from error
+
+
+@cache
+def _written_by(op: OpOverload) -> list[str]:
+    """The names of the arguments that a kernel changes."""
+    return [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
+
+
+def _arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A kernel's arguments by name."""
+    return dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
 
 
 def _varies(op: OpOverload, args: Sequence[Any], result: Any) -> bool:
@@ -220,7 +300,9 @@ def _varies(op: OpOverload, args: Sequence[Any], result: Any) -> bool:
     return reshapes or isinstance(result, Number)
 
 
-def _plan(calls: list[_Call], results: list[Tensor]) -> list[Callable[[], Any]]:
+def _plan(
+    calls: list[_Call], results: list[Tensor], compiler: Compiler | None
+) -> list[Callable[[], Any]]:
     """The calls that are needed, on as few buffers as possible, so that those stay in the cache."""
     kept = {_block(result) for result in results}
     calls = list(_without_constants(_without_unread(calls, kept)))
@@ -237,7 +319,7 @@ def _plan(calls: list[_Call], results: list[Tensor]) -> list[Callable[[], Any]]:
         empty = torch.empty(0, dtype=tensor.dtype)
         return empty.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
-    kernels = []
+    steps: list[tuple[_Call, _Call]] = []  # as each was recorded, and on the buffers
     for position, call in enumerate(calls):
         for tensor in call.made:
             if _block(tensor) not in kept:
@@ -245,11 +327,30 @@ def _plan(calls: list[_Call], results: list[Tensor]) -> list[Callable[[], Any]]:
                 spare = free[own.nbytes()]
                 buffers[_block(tensor)] = spare.pop() if spare else own.clone()
         if call.name not in _ALLOCATIONS:
-            kernels.append(_kernel(call, moved))
+            parts = tree_map_only(Tensor, moved, list(call[1:]))
+            steps.append((call, _Call(call.function, *parts)))
         for block in dict.fromkeys(map(_block, call.inputs + call.made)):
             if last_use[block] == position and block in buffers:
                 free[buffers[block].nbytes()].append(buffers[block])
-    return kernels
+    return list(_executed(steps, compiler) if compiler else starmap(_kernel, steps))
+
+
+def _executed(steps: list[tuple[_Call, _Call]], compiler: Compiler) -> Iterator[Callable[[], Any]]:
+    """The calls, with each run of those that the executor has as one program."""
+    from hrl.runtime.executor.lowering import lower
+    from hrl.runtime.executor.program import Program
+
+    program = Program(compiler)
+    for recorded, call in steps:
+        if call.name:
+            given = _arguments(call.function, call.args, call.kwargs)
+            if lower(program, call.function, given, call.made or call.changed):
+                continue
+        if program.instructions:
+            yield program.finished()
+        yield _kernel(recorded, call)
+    if program.instructions:
+        yield program.finished()
 
 
 def _without_unread(calls: list[_Call], results: set[int]) -> list[_Call]:
@@ -277,10 +378,9 @@ def _without_constants(calls: list[_Call]) -> Iterator[_Call]:
             yield call
 
 
-def _kernel(call: _Call, moved: Callable[[Tensor], Tensor]) -> Callable[[], Any]:
+def _kernel(recorded: _Call, call: _Call) -> Callable[[], Any]:
     """`call` by the quickest route. Torch's own bindings are three times quicker than `ops`."""
-    name, made = call.name, [moved(tensor) for tensor in call.made]
-    args, kwargs = tree_map_only(Tensor, moved, (list(call.args), call.kwargs))
+    name, made, args, kwargs = call.name, call.made, list(call.args), call.kwargs
     if name.rstrip("_") in _BINARY and isinstance(args[1], Number):
         args[1] = torch.tensor(args[1], dtype=torch.result_type(*args[:2]))
     if not made:
@@ -288,7 +388,7 @@ def _kernel(call: _Call, moved: Callable[[Tensor], Tensor]) -> Callable[[], Any]
     if name in ("clone", "_to_copy"):
         return partial(made[0].copy_, args[0])
     bound = getattr(torch._C._VariableFunctions, name, getattr(torch._C._nn, name, None))
-    if bound and call.is_pure and len(made) == 1 and _takes_out(bound, call):
+    if bound and call.is_pure and len(made) == 1 and _takes_out(bound, recorded):
         return partial(bound, *args, **kwargs, out=made[0])
     return partial(_copy, made, partial(call.function, *args, **kwargs))
 

@@ -16,7 +16,7 @@ from hrl.storage.files import json_bytes, without_addresses
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 5  # of run.json and of checkpoints
+FORMAT_VERSION = 6  # of run.json and of checkpoints
 
 # Up to format 2, these were the default horizons whatever the size of the maze.
 _MAZE_HORIZONS = {
