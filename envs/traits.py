@@ -12,6 +12,7 @@ from gymnasium.wrappers import TimeLimit
 from hrl.config.presets.rows import Task, Traits
 from hrl.config.team import TeamConfig
 from hrl.envs import registry
+from hrl.envs.adapters.ogbench import has_one_task
 from hrl.envs.adapters.probes import random_actions
 from hrl.envs.adapters.wrappers import attribute, layers, probing
 from hrl.envs.array_batch import fixed_copies, is_batched
@@ -112,6 +113,7 @@ def _traits_of(env: Any) -> Traits:
     state = space.keys() - {"achieved_goal", "desired_goal"}
     return general._replace(
         goal=True,
+        one_task=has_one_task(env),
         position_size=spaces.flatdim(space["achieved_goal"]),
         has_compute_reward=callable(attribute(env, "compute_reward")),
         hints=frozenset(filter(is_hint, space.keys())),

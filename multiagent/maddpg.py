@@ -123,6 +123,15 @@ def others_after(
     return agents(carried, new | schedule.due(observation, state)[level])
 
 
+def as_seen(agents: OtherAgents, action: Tensor | None, with_inputs: bool) -> Tensor:
+    """[M, ...] what a critic sees of them: that they are there, any `action`, and their inputs."""
+    present = agents.present.unsqueeze(-1)
+    columns = [
+        x for x in (present, action, agents.inputs if with_inputs else None) if x is not None
+    ]
+    return torch.where(present, torch.cat(columns, -1).to(agents.inputs), 0)
+
+
 ByPolicy = list[OtherAgents]
 
 
@@ -186,7 +195,7 @@ class CentralAgent(LearningAgent[L]):
             others_after(p, level, rows, goes_on.repeat_interleave(len(rows) // len(last)))
             for p, rows in self._others(last)
         ]
-        return now, then, *self._states(first, last)
+        return now, then, *self.states_around(first, last)
 
     def _others(self, rows: Tensor) -> Iterator[tuple[Any, Tensor]]:
         """Each policy that other agents use, and their rows at the same moments.
@@ -200,7 +209,7 @@ class CentralAgent(LearningAgent[L]):
         around = (slot + torch.arange(1, self.slots, device=self.device)) % self.slots
         yield self, (rows.unsqueeze(1) - slot + around).flatten()
 
-    def _states(self, first: Tensor, last: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def states_around(self, first: Tensor, last: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """The scaled global states before the steps at rows `first`, and after those at `last`."""
         if self.global_states is None:
             return None, None
@@ -221,10 +230,7 @@ class CentralAgent(LearningAgent[L]):
         """[B, J] a critic's inputs, without the agent's own action."""
         parts = [own] if state is None else [own, state]
         for agents in others:
-            present = agents.present.unsqueeze(-1)
-            seen = present, action_of(agents), agents.inputs if state is None else None
-            columns = [column for column in seen if column is not None]
-            parts.append(torch.where(present, torch.cat(columns, -1).to(own), 0).view(len(own), -1))
+            parts.append(as_seen(agents, action_of(agents), state is None).view(len(own), -1))
         return torch.cat(parts, 1)
 
 
@@ -237,10 +243,22 @@ class CentralOnPolicyAgent(CentralAgent[PolicyGradient], OnPolicyAgent):
 
 
 class CentralOffPolicyAgent(CentralAgent[OffPolicyLearner], OffPolicyAgent):
-    """MADDPG's agent, with centralized critics."""
+    """MADDPG's agent, with centralized critics.
+
+    Attributes:
+        common: the team's `CommonBatch`, in a round that has one.
+    """
+
+    common: Any = None
+
+    @property
+    def given_rows(self) -> Tensor | None:
+        return self.common and self.common.rows
 
     def learn(self, sample: Sample, batch: Batch, extra_loss: ExtraLoss | None) -> Metrics:
         """The others' target policies act in the TD target, and current ones in the actor loss."""
+        if self.common:
+            return self.common.learn(self, batch, extra_loss)
         with torch.no_grad():
             now, then, state, next_state = self._around(sample)
             joint_input = partial(self._joint_input, batch.critic_input, state, now)
@@ -260,6 +278,6 @@ class CentralOffPolicyAgent(CentralAgent[OffPolicyLearner], OffPolicyAgent):
     def critic_at(self, level: int, rows: Tensor, inputs: Tensor) -> OfAction:
         with torch.no_grad():
             now = [others_at(p, level, theirs) for p, theirs in self._others(rows)]
-            state = self._states(rows, rows)[0]
+            state = self.states_around(rows, rows)[0]
             theirs = self._joint_input(inputs[:, :0], state, now, OtherAgents.current_action)
         return super().critic_at(level, rows, torch.cat([inputs, theirs], 1))

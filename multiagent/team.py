@@ -20,6 +20,7 @@ from hrl.envs.episode import means
 from hrl.envs.teams.spec import TeamSpec
 from hrl.errors import UserError
 from hrl.learners.base import under
+from hrl.multiagent.common_batch import CommonBatch
 from hrl.multiagent.controllers import controllers_for, has_central_critics, team_controller
 from hrl.multiagent.maddpg import (
     CentralAgent,
@@ -78,6 +79,9 @@ class Team(Agent):
         for member in self.members:
             if isinstance(member, CentralAgent):
                 member.team, member.global_states = self.members, self.global_states
+            member.buffers = self.members[0].buffers
+        members: Any = self.members
+        self._common = CommonBatch(members) if CommonBatch.suits(self, members) else None
 
     def initialise(self, seed: int) -> None:
         for slot, member in enumerate(self.members):
@@ -102,6 +106,8 @@ class Team(Agent):
             member.store(own, under(f"agent_{slot}", extras))
 
     def update(self, progress: float) -> None:
+        if self._common:
+            self._common.renew()
         for member in self.members:
             member.update(progress)
 

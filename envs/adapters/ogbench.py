@@ -47,12 +47,12 @@ def make(
         task_id: the task of every episode; with None the library draws one at each reset.
         xy_goals: whether a maze's goals are positions, and not whole observations.
     """
-    has_one_task = _ONE_TASK in env_id
+    is_fixed = _ONE_TASK in env_id
     if task_id is not None:
-        if has_one_task:
+        if is_fixed:
             raise UserError(f"the name {env_id} already fixes the task; leave out task_id")
         task_id = options.count("task_id", task_id, 1, TASKS)
-    in_xy = options.switch("xy_goals", xy_goals) and env_id.startswith(_MAZES) and not has_one_task
+    in_xy = options.switch("xy_goals", xy_goals) and env_id.startswith(_MAZES) and not is_fixed
     env = SeededTasks(gymnasium.make(env_id, **kwargs), task_id)
     return PositionGoals(env) if in_xy else env
 
@@ -66,14 +66,18 @@ def simulator_states(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray
     }
 
 
+def has_one_task(env: Any) -> bool:
+    """Whether it is a single-task variant, whose data sets are for learning from rewards."""
+    return getattr(getattr(env, "unwrapped", env), "_reward_task_id", None) is not None
+
+
 def one_task_rewards(env: Any) -> Callable[[dict[str, np.ndarray]], None] | None:
     """For a single-task environment, a function that adds `rewards` and `masks` to a data set."""
-    inner = getattr(env, "unwrapped", env)
-    if getattr(inner, "_reward_task_id", None) is None:
+    if not has_one_task(env):
         return None
     from ogbench.relabel_utils import relabel_dataset
 
-    return partial(relabel_dataset, inner.spec.id, env)
+    return partial(relabel_dataset, env.unwrapped.spec.id, env)
 
 
 class SeededTasks(gymnasium.Wrapper):

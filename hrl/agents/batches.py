@@ -15,7 +15,7 @@ from hrl.hierarchy.sample import Sample
 from hrl.learners.off_policy import Batch
 from hrl.replay.buffer import Replay
 from hrl.replay.datasets import Dataset
-from hrl.replay.sampling import Sampler
+from hrl.replay.sampling import Draw, Sampler
 from hrl.replay.windows import Steps, Windows, n_step_return
 
 
@@ -61,9 +61,14 @@ class Batches:
         """The level's sampler of the data set, or of replay."""
         return (self.recorded if recorded else self.samplers)[level]
 
-    def draw(self, level: int, recorded: bool = False) -> Sample:
-        """A relabelled sample of the level's batch size, from the data set or from replay."""
-        controller, draw = self.controller, self.sampler(level, recorded).draw(self.generator)
+    def draw(self, level: int, recorded: bool = False, rows: Tensor | None = None) -> Sample:
+        """A relabelled sample of the level's batch size, from the data set or from replay.
+
+        Args:
+            rows: those to take, in place of drawing some.
+        """
+        controller, sampler = self.controller, self.sampler(level, recorded)
+        draw = sampler.draw(self.generator) if rows is None else Draw(rows)
         sample = original = self.read(level, draw.rows, recorded)._replace(draw=draw)
         if level == 0 and self.goal_rewards and controller.context is not None:
             sample = relabel_task_goals(sample, controller.context, self.config, self.generator)

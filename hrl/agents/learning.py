@@ -27,7 +27,7 @@ from hrl.networks.draws import globals_from_state
 from hrl.replay.arrays import to_numpy
 from hrl.replay.buffer import Column, Replay, Step
 from hrl.replay.windows import Windows
-from hrl.runtime.kernel_traces import KernelTrace
+from hrl.runtime.kernel_traces import Buffers, KernelTrace
 from hrl.seeding import derive_seed
 from hrl.storage.checkpoints import Checkpoint
 from hrl.storage.snapshots import Snapshot, resume_generator
@@ -95,7 +95,8 @@ class LearningAgent(Agent, Generic[L]):
         for number, level in enumerate(controller.levels):
             level.decisions = self.replay.decisions[number]
             level.read = partial(self.batches.read, number)
-        self.traces: dict[tuple[Any, ...], KernelTrace] = {}  # by level and kind of update
+        self.traces: dict[Any, KernelTrace] = {}  # by level and kind of update
+        self.buffers: Buffers = {}  # that they all work in
         self._rounds = 0
         self._means = [RunningMeans() for _ in controller.levels]
         self._reported = [0 for _ in controller.levels]

@@ -1,6 +1,6 @@
 """The off-policy agent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -91,18 +91,28 @@ class OffPolicyAgent(LearningAgent[OffPolicyLearner]):
             seeded = globals_from_state(learner.generator, learner.updates)
             with updating(self.controller.method), seeded:
                 return update()
-        if self.batches.samplers[level].takes_all or self.device.type != "cpu":
+        if self.batches.samplers[level].takes_all:
             return update()
         goal_rewards = None if level else self.batches.goal_rewards
-        variant = goal_rewards and goal_rewards.variant
-        kind = level, *learner.due_in(learner.updates + 1), variant, recorded
+        source = recorded, self.given_rows is None, goal_rewards and goal_rewards.variant
+        return self.traced((level, *learner.due_in(learner.updates + 1), *source), update)
+
+    def traced(self, kind: Any, function: Callable[[], Metrics]) -> Metrics:
+        """Call `function`, on a CPU as the trace of that `kind`."""
+        if self.device.type != "cpu":
+            return function()
         if kind not in self.traces:
-            self.traces[kind] = KernelTrace(update)
+            self.traces[kind] = KernelTrace(function, buffers=self.buffers)
         return self.traces[kind]()
+
+    @property
+    def given_rows(self) -> Tensor | None:
+        """The rows of its next minibatch, if a team has drawn them."""
+        return None
 
     def _update_level(self, level: int, recorded: bool = False) -> dict[str, Tensor]:
         with torch.no_grad():
-            sample = self.batches.draw(level, recorded)
+            sample = self.batches.draw(level, recorded, self.given_rows)
             batch = self.batches.batch(sample)
         method = self.controller.method
         generator = self.batches.generator

@@ -32,8 +32,8 @@ class HindsightBatches(Batches):
         rate = config.actor_random_goal_rate
         return draw_goals(windows.replay, windows.first_rows[:, 0], self.generator, rate)
 
-    def draw(self, level: int, recorded: bool = False) -> Sample:
-        sample, space = super().draw(level, recorded), self.controller.context
+    def draw(self, level: int, recorded: bool = False, rows: Tensor | None = None) -> Sample:
+        sample, space = super().draw(level, recorded, rows), self.controller.context
         if level or space is None:
             return sample
         actor_goal = space.project(self.actor_goals(sample.windows).observation)

@@ -6,6 +6,7 @@ from pathlib import Path
 from hrl.cli.evaluate import add_run
 from hrl.cli.parser import Parser, add_setting, whole_number
 from hrl.config.run import RunConfig
+from hrl.experiments.scores import MAX_EPISODES
 
 
 def make_parser(prog: str | None) -> Parser:
@@ -51,7 +52,10 @@ def make_parser(prog: str | None) -> Parser:
 
 
 def command(words: Sequence[str], prog: str | None) -> None:
-    args = vars(make_parser(prog).parse_args(words))
+    parser = make_parser(prog)
+    args = vars(parser.parse_args(words))
+    if not 1 <= args["episodes"] <= MAX_EPISODES:
+        parser.error(f"--episodes is {args['episodes']}; use 1 to {MAX_EPISODES:,}")
     # After `--help`, which must load no torch.
     from hrl.experiments.collect import Collection
     from hrl.experiments.scores.scoring import Scoring

@@ -218,7 +218,7 @@ def algorithm_named(name: str) -> str:
 
 def usual_policy(algorithm: str | None) -> str:
     """The `--policy` of a command that names none: flat, unless the algorithm cannot be."""
-    own = ALGORITHMS.get(algorithm or "")
+    own = ALGORITHMS.get(str(algorithm).upper())
     return policy_named(bool(own and own.no_flat), bool(own and own.over))
 
 

@@ -82,6 +82,7 @@ class HIQLConfig(ExpectileConfig):
     subgoal_steps: int = setting(25, ge=1)
     """The number of steps from a state to the one that HIQL takes as its subgoal."""
     expectile: float = like(ExpectileConfig, "expectile", 0.7)
+    actor_random_goal_rate: float = like(GCBCConfig, "actor_random_goal_rate", 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -183,6 +183,11 @@ class Replay:
         if cut:
             self._cut(self._open)
 
+    def keeps_step_with(self, other: "Replay") -> bool:
+        """Whether both have had an agent in every row, whose episodes are open in the same streams."""
+        is_full = all(x.decisions[-1].closed == x.time * x.streams for x in (self, other))
+        return is_full and np.array_equal(self._open, other._open)
+
     def later(self, rows: Tensor, steps: Tensor | int) -> Tensor:
         """The rows of the same streams, `steps` steps on (or back, if negative)."""
         return (rows + steps * self.streams) % self.size

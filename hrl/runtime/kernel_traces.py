@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T", Tensor, None)
 Rows = TypeVar("Rows", bound=tuple[Tensor, ...])
+Buffers = dict[int, list[Any]]  # blocks of memory, by size
 
 KEPT_SIZES = 4
 MAX_CALLS, MAX_BYTES = 5000, 2**29  # a longer function is not worth the memory
@@ -63,9 +64,16 @@ class KernelTrace:
 
     Args:
         exact: leave every kernel to torch, so that the trace gives the function's own bits.
+        buffers: to work in, and to add to. Traces that never run at the same time can share them.
     """
 
-    def __init__(self, function: Callable[[], dict[str, Tensor]], exact: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[[], dict[str, Tensor]],
+        exact: bool = False,
+        buffers: Buffers | None = None,
+    ) -> None:
+        self._buffers = {} if buffers is None else buffers
         self._function, self._exact, self._is_new = function, exact, True
         self.kernels: list[Callable[[], Any]] | None = None
 
@@ -91,7 +99,9 @@ class KernelTrace:
             recorder.undo()
             self._is_new = False
         with torch.inference_mode(), suppress(*_OF_ANOTHER_TORCH):
-            self.kernels = _plan(recorder.calls, list(self._results.values()), compiler)
+            self.kernels = _plan(
+                recorder.calls, list(self._results.values()), self._buffers, compiler
+            )
 
 
 class Traced(Generic[Rows]):
@@ -301,7 +311,7 @@ def _varies(op: OpOverload, args: Sequence[Any], result: Any) -> bool:
 
 
 def _plan(
-    calls: list[_Call], results: list[Tensor], compiler: Compiler | None
+    calls: list[_Call], results: list[Tensor], shared: Buffers, compiler: Compiler | None
 ) -> list[Callable[[], Any]]:
     """The calls that are needed, on as few buffers as possible, so that those stay in the cache."""
     kept = {_block(result) for result in results}
@@ -312,7 +322,7 @@ def _plan(
         for tensor in call.inputs + call.made
     }
     buffers: dict[int, Any] = {}
-    free: dict[int, list[Any]] = defaultdict(list)  # by size
+    free: Buffers = defaultdict(list, {size: list(same) for size, same in shared.items()})
 
     def moved(tensor: Tensor) -> Tensor:
         storage = buffers.get(_block(tensor), tensor.untyped_storage())
@@ -324,8 +334,10 @@ def _plan(
         for tensor in call.made:
             if _block(tensor) not in kept:
                 own = tensor.untyped_storage()
-                spare = free[own.nbytes()]
-                buffers[_block(tensor)] = spare.pop() if spare else own.clone()
+                if not (spare := free[own.nbytes()]):
+                    spare.append(own.clone())
+                    shared.setdefault(own.nbytes(), []).extend(spare)
+                buffers[_block(tensor)] = spare.pop()
         if call.name not in _ALLOCATIONS:
             parts = tree_map_only(Tensor, moved, list(call[1:]))
             steps.append((call, _Call(call.function, *parts)))

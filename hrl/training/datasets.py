@@ -1,6 +1,6 @@
 """From a file of recorded episodes to a `Dataset`, checked against the environment's spaces."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 from math import prod
 from pathlib import Path
@@ -70,7 +70,7 @@ class Loader:
         self._mask = next((key for key in masks if key in recording.arrays), None)
         if self._mask:
             self._require(self._mask, (task.mask_size,))
-        self._relabel = ogbench.one_task_rewards(envs.envs[0])
+        self._relabel: Callable[[Rows], None] | None = None
         self._has_rewards = self._find_rewards(settings)
         self._entries = self._find_entries()
 
@@ -120,11 +120,11 @@ class Loader:
                 raise UserError("compute_reward reads info, which data sets lack; use --alg IQL")
         elif not settings.hierarchy:
             return False
-        if self._relabel and "qpos" in arrays:
+        if "qpos" in arrays and (relabel := ogbench.one_task_rewards(self._envs.envs[0])):
+            self._relabel = relabel
             for key in arrays.keys() & _SIMULATOR:
                 self._require(key, None)
             return True
-        self._relabel = None
         keys = {REWARDS: (task.reward_size,), MASKS: ()}
         keys |= {_DESIRED: self._parts[_DESIRED].shape} if task.context_size else {}
         if not needed and not keys.keys() <= arrays.keys():

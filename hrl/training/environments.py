@@ -14,6 +14,7 @@ from hrl.envs.adapters.conventions import without_goal_in_info
 from hrl.envs.adapters.goal_box import with_goal_box
 from hrl.envs.adapters.info import InfoLayout
 from hrl.envs.adapters.libraries import tuple_length
+from hrl.envs.adapters.ogbench import has_one_task
 from hrl.envs.adapters.old_gym import OldGymEnv
 from hrl.envs.adapters.wrappers import attribute
 from hrl.envs.array_batch import ArrayBatch, array_batch, fixed_copies
@@ -158,6 +159,7 @@ def training_envs(
     make = _maker(source, config, options, config.render)
     make = make if _is_instance(source) else partial(for_training, make)
     make = partial(_as_stored, make, resumed, True) if resumed else make
+    make = make if config.dataset is None else partial(_for_datasets, make)
     first = make()
     if (copies := fixed_copies(first)) not in (None, config.num_envs):
         if not _is_instance(source):
@@ -202,6 +204,11 @@ def _as_stored(make: Callable[[], Any], stored: TeamSpec, resumes: bool) -> Any:
     """Call `make`, and adapt the result to the layout that a stored policy was trained on."""
     env = fitted(make, stored, resumes)
     return env if stored.tasks[0].goal_in_info else without_goal_in_info(env)
+
+
+def _for_datasets(make: Callable[[], Any]) -> Any:
+    """Call `make`. A single task is learned from its rewards, and not from goals in hindsight."""
+    return without_goal_in_info(env) if has_one_task(env := make()) else env
 
 
 def _needs_goal_box(task: AgentSpec, settings: PolicySettings) -> bool:

@@ -17,7 +17,7 @@ def _lasting(updates: int, evaluations: int = 4) -> Values:
 
 
 def _flat(traits: Traits, algorithm: str) -> Values:
-    if traits.goal:
+    if traits.goal and not traits.one_task:
         return {"goal_encoding": "offset"}
     # Normalised returns are about 5, where those of the paper's tasks are about 100.
     rewards = {"normalize_returns": True, "awr_temperature": 60.0, "expectile": 0.7}

@@ -17,6 +17,7 @@ class Traits(NamedTuple):
     """The properties by which a preset can suit an environment that it has never seen."""
 
     goal: bool = False  # it observes achieved_goal and desired_goal
+    one_task: bool = False  # that goal is fixed, and a data set is learned from by its rewards
     position_size: int = 0  # the number of entries of achieved_goal
     signals: bool = False  # its agents control traffic lights
     driving: bool = False  # its agents drive vehicles

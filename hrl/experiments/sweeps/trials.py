@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from hrl.config.algorithms import SETTINGS, other_policy
+from hrl.config.algorithms import SETTINGS, other_policy, usual_policy
 from hrl.config.fields import Effect
 from hrl.config.resolve import Request, RunSpec, choose, resolve
 from hrl.errors import UserError, say, warn
@@ -151,7 +151,7 @@ def _request(arm: Arm) -> Request:
         if not arm.task or arm.task.startswith("-") or not arm.task.isprintable():
             raise UserError(f"{arm.task[:100]!r} is not a task; hrl envs lists some")
         of_method = dict(arm.settings)
-        policy = of_method.pop("policy", POLICY.default)
+        policy = of_method.pop("policy", None) or usual_policy(of_method.get("alg"))
         typed = {name: of_method.pop(name) for name in arm.settings if name in SETTINGS}
         if of_method:
             typed["method_kwargs"] = (typed.get("method_kwargs") or {}) | of_method

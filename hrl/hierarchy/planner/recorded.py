@@ -34,7 +34,9 @@ def subgoals_for(
     def either(first: Tensor, second: Tensor, rate: float = 0.5) -> Tensor:
         return first.where(bernoulli(rate, (count, 1), generator), second)
 
-    hindsight = either(towards(reached - position), reached)
+    # Where the agent hardly moved, a far subgoal would teach the worker to stand still.
+    has_moved = (reached - position).norm(dim=-1, keepdim=True) > near / 2
+    hindsight = either(towards(reached - position).where(has_moved, reached), reached)
     if windows.valid is not None:  # an n-step return holds only for where the data went
         return hindsight, None
     anywhere = towards(normal_like(position, generator))

@@ -28,7 +28,7 @@ CHUNK_BYTES = 2**22
 def open_npz(path: Path) -> Recording:
     """Read the headers of the arrays."""
     with _archive(path) as archive:
-        members = {x.removesuffix(".npy"): x for x in archive.namelist() if x.endswith(".npy")}
+        members = {_named(x): x for x in archive.namelist() if x.endswith(".npy")}
         headers = {name: _header(archive.open(member)) for name, member in members.items()}
     for name in (name for name, (_, _, dtype) in headers.items() if dtype.hasobject):
         raise UserError(
@@ -43,7 +43,7 @@ def open_npz(path: Path) -> Recording:
     check_size(path, sum(prod(shape) * dtype.itemsize for shape, _, dtype in headers.values()))
     lengths = {name: shape[0] if shape else 0 for name, (shape, _, _) in headers.items()}
     arrays = {name: Array(shape[1:], dtype) for name, (shape, _, dtype) in headers.items()}
-    read = partial(_read, path, lengths, arrays)
+    read = partial(_read, path, members, lengths, arrays)
     return Recording(path, lengths.get(TERMINALS, 0), arrays, read, [path])
 
 
@@ -70,6 +70,12 @@ def _archive(path: Path) -> Iterator[ZipFile]:
         ) from error
 
 
+def _named(member: str) -> str:
+    """An array's name in lower case, apart from any keys of the user's spaces."""
+    group, slash, keys = member.removesuffix(".npy").partition("/")
+    return group.lower() + slash + keys
+
+
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape of an `.npy` file's array, whether it is stored by column, and its type."""
     is_first = npy.read_magic(file) == (1, 0)
@@ -77,7 +83,11 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def _read(
-    path: Path, lengths: dict[str, int], arrays: dict[str, Array], names: Collection[str]
+    path: Path,
+    members: dict[str, str],
+    lengths: dict[str, int],
+    arrays: dict[str, Array],
+    names: Collection[str],
 ) -> Iterator[Rows]:
     """Check the lengths now, and then give the rows as they are asked for."""
     for name in (name for name in names if lengths[name] != lengths[TERMINALS]):
@@ -89,7 +99,7 @@ def _read(
 
     def chunks() -> Iterator[Rows]:
         with _archive(path) as archive:
-            streams = [_stream(archive.open(f"{name}.npy"), count) for name in names]
+            streams = [_stream(archive.open(members[name]), count) for name in names]
             for pieces in zip(*streams, strict=True):
                 yield dict(zip(names, pieces, strict=True))
 
