@@ -55,6 +55,9 @@ class HierarchyConfig(Config):
     map_forgives: bool = setting(False, needs=[on("planner")])
     """The planner avoids a place only if the agent fails there repeatedly, and more than elsewhere.
     This suits a robot that can stumble, but finds the way round a very thin wall later."""
+    wary_routes: bool = setting(False, needs=[on("planner")])
+    """The planner's routes keep to the cells that were visited most, and cut no corners. A worker
+    that learned from recorded data has seen little of the other places."""
     frontier_rate: float = setting(0.0, ge=0, le=1, follows=[on("context_relabel_rate")])
     """The fraction of training episodes in which the top level ignores desired_goal, heads for a
     rarely visited position, and explores from there."""

@@ -82,7 +82,8 @@ class HIQLConfig(ExpectileConfig):
     subgoal_steps: int = setting(25, ge=1)
     """The number of steps from a state to the one that HIQL takes as its subgoal."""
     expectile: float = like(ExpectileConfig, "expectile", 0.7)
-    actor_random_goal_rate: float = like(GCBCConfig, "actor_random_goal_rate", 0.5)
+    critic_lr: float = like(LevelConfig, "critic_lr", 3e-4)
+    tau: float = like(LevelConfig, "tau", 0.005)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,9 +124,10 @@ class PlannedConfig(HierarchyConfig):
     _unused: ClassVar[tuple[str, ...]] = all_but(
         HierarchyConfig,
         *("num_levels", "meta_period", "planner", "map_size", "map_cell", "map_forgives"),
-        *("intrinsic_reward_scale", "staying_reward", "cost_key"),
+        *("intrinsic_reward_scale", "staying_reward", "cost_key", "wary_routes"),
     )
     planner: bool = like(HierarchyConfig, "planner", True)
+    wary_routes: bool = like(HierarchyConfig, "wary_routes", True)
     relative_goals: bool = like(HierarchyConfig, "relative_goals", True)
     position_goals: bool = like(HierarchyConfig, "position_goals", True)
     meta_period: int | tuple[int, ...] = like(HierarchyConfig, "meta_period", 1)

@@ -250,7 +250,8 @@ class Planner(Method):
                 stacklevel=1,
             )
         self.map.tries *= FADE
-        self.routes.survey(self.map, self.tolls.of_cells(self.map), float(self.worker.speed))
+        tolls, speed = self.tolls.of_cells(self.map), float(self.worker.speed)
+        self.routes.survey(self.map, tolls, speed, self.hierarchy.wary_routes)
         self.worker.sight.copy_(self.worker.near)
         self._take_new_scales()
 

@@ -7,12 +7,11 @@ from torch.nn import functional as F
 from hrl.config.offline import GCBCConfig
 from hrl.hierarchy.goal_space import GoalSpace
 from hrl.hierarchy.level import Level
-from hrl.hierarchy.planner.pace import NEAR_STEPS
 from hrl.hierarchy.sample import Sample
 from hrl.networks.draws import bernoulli, normal_like
 from hrl.replay.goals import observation_after
 
-HINDSIGHT_STEPS = 2 * NEAR_STEPS  # at most
+HINDSIGHT_STEPS = 36  # at most; over a few steps, a gait's sway hides where the agent is going
 
 
 def subgoals_for(

@@ -52,6 +52,11 @@ def cell_costs(open_share: np.ndarray, hazards: np.ndarray, tolls: np.ndarray) -
     return (1 + WALL_COST * (1 - open_share)) * 2**hazards * (1 + tolls)
 
 
+def rarity_costs(visits: np.ndarray) -> np.ndarray:
+    """[n] factors from 1 to 10 on the costs of cells with fewer visits than the upper quartile."""
+    return np.sqrt(np.quantile(visits, 0.75) / visits).clip(1, 10)
+
+
 class Routes(Arrays):
     """A graph with a node for each cell. It stays as it is while the map grows, until `survey`.
 
@@ -83,15 +88,25 @@ class Routes(Arrays):
         for name in self._derived:
             vars(self).pop(name, None)
 
-    def survey(self, known: Map, tolls: np.ndarray, speed: float = 0.0) -> None:
-        """Take over the map as it is now, with the [n] tolls of its cells."""
+    def survey(
+        self, known: Map, tolls: np.ndarray, speed: float = 0.0, is_wary: bool = False
+    ) -> None:
+        """Take over the map as it is now, with the [n] tolls of its cells.
+
+        Args:
+            is_wary: keep to the cells that were visited most, and cut no corners.
+        """
         count, hazards = len(known), known.dangers
         self.counts[:], self.keys[:], self.links[:] = known.counts, known.keys, known.links
         self.places[:count] = known.places
         self.restored()
         open_share = openness(self.around, hazards + np.log2(1 + tolls))
         self.costs[:count] = cell_costs(open_share, hazards, tolls)
-        self.radii[:count] = np.maximum(known.cell * (TIGHT + 2.6 * open_share**6), 0.7 * speed)
+        radii = TIGHT + 2.6 * open_share**6
+        if is_wary:
+            self.costs[:count] *= rarity_costs(known.visits[:count])
+            radii = radii.clip(max=2 * TIGHT)
+        self.radii[:count] = np.maximum(known.cell * radii, 0.7 * speed)
 
     @cached_property
     def grid(self) -> KDTree:
