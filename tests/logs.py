@@ -40,7 +40,7 @@ def table(*words):
     plot(*words, "--out", "out.svg", "--table", "table.csv")
     return [
         {
-            name: c if name in ("task", "log", "curve") or not c else float(c)
+            name: c if name in ("task", "log", "measured", "curve") or not c else float(c)
             for name, c in row.items()
         }
         for row in read_csv("table.csv")

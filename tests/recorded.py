@@ -56,8 +56,8 @@ def built(dataset, algorithm="IQL", env=Line, policy="fcnet", loop=(), **setting
 class Cross(gymnasium.Env):
     """Two corridors that cross at (0, 0), each 12 long. The task leads from the west to the north.
 
-    With `recording`, an episode crosses straight from one end to the opposite one, so none shows the
-    turn. A point slides along the walls.
+    With `recording`, an episode crosses straight from one end to the opposite one, so none shows
+    the turn. A point slides along the walls.
     """
 
     action_space = spaces.Box(-1, 1, (2,))

@@ -60,7 +60,20 @@ def gradient(function):
     return of
 
 
-UNARY = "exp log log1p tanh sigmoid sqrt rsqrt reciprocal relu neg abs square".split()
+UNARY = (
+    "exp",
+    "log",
+    "log1p",
+    "tanh",
+    "sigmoid",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "relu",
+    "neg",
+    "abs",
+    "square",
+)
 
 
 @pytest.mark.parametrize("name", [*UNARY, "softplus"])

@@ -45,7 +45,7 @@ QUICK = "--layers 32 32 --batch_size 128 --nb_final_eval_episodes 30 --eval_inte
         ("--alg IQL --total_steps 4000 --gamma 0.95", True),
         ("--alg IQL --total_steps 4000 --gamma 0.95 --actor_loss ddpg_bc --bc_weight 0.01", True),
         (
-            "--alg HIQL --total_steps 4000 --gamma 0.95 --subgoal_steps 5 --actor_random_goal_rate 1",
+            "--alg HIQL --total_steps 5000 --gamma 0.95 --subgoal_steps 5 --tau 0.02",
             True,
         ),
         ("--policy hrl --total_steps 1500", True),

@@ -48,7 +48,7 @@ def test_runs_are_compared_by_their_evaluations(capsys):
         return [row["last"] for row in table("a", "b", *flags)]
 
     assert last() == [2, 6]
-    assert "average_return against total_step, eval_0" in capsys.readouterr().out
+    assert "return against environment steps" in capsys.readouterr().out
     assert last("--y", "success_rate") == [0.5, 0.5]
     assert last("--use_train") == last("--y", "rollout/return_history") == [9, 4]
     assert capsys.readouterr().err == ""
@@ -61,7 +61,7 @@ def test_each_evaluation_gets_a_panel_and_a_task_without_any_shows_its_training(
     rows = [(row["task"], row["log"], row["last"]) for row in table("a")]
 
     assert rows == [("A", "eval_0", 1), ("A", "eval_1", 2), ("B", "train", 7)]
-    assert {"A, eval_0", "A, eval_1", "B, train"} <= set(texts())
+    assert {"A, evaluation 1", "A, evaluation 2", "B, training"} <= set(texts())
 
 
 def test_a_return_in_training_is_never_set_against_one_in_evaluation(capsys):

@@ -38,7 +38,7 @@ def test_each_remaining_group_is_a_line_of_last_evaluations(capsys):
         ("algorithm=TD3", 0, 1.5),
         ("algorithm=TD3", 0.5, 11.5),
     ]
-    assert {"share", "final speed", "algorithm=TD3 (n=2)"} <= set(texts())
+    assert {"share", "final speed (m/s)", "algorithm=TD3 (n=2)"} <= set(texts())
     assert Path("out.svg").read_text().count("fill-opacity: 0.18") == 2
     rows = [(r["runs"], r["final speed"], r["low"], r["high"]) for r in read_csv("points.csv")]
     assert rows[-3:] == [

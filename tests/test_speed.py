@@ -120,7 +120,8 @@ def test_traces_give_the_bits_of_plain_torch_and_the_executor_its_numbers(name, 
     monkeypatch.setattr(kernel_traces, "_compiler", lambda: None)
     traced = tensors(trained(name, overlap="on"))
     monkeypatch.setattr(kernel_traces.KernelTrace, "__call__", lambda self: self._function())
-    assert same(traced, plain := tensors(trained(name, overlap="off")))
+    plain = tensors(trained(name, overlap="off"))
+    assert same(traced, plain)
     # A bias before batch normalisation has only rounding for a gradient, which Adam scales up.
     slack = 1e-3 if name == "networks" else 1e-5
     torch.testing.assert_close(tensors(quick), plain, rtol=1e-4, atol=slack)

@@ -37,11 +37,15 @@ def make_parser(prog: str | None) -> Parser:
         "COLUMN",
     )
     for axis in "xy":
-        add(f"--{axis}label", f"The {axis} axis' label. (default: its column)", "TEXT")
+        add(f"--{axis}label", f"The {axis} axis' label. (default: the quantity's name)", "TEXT")
     add("--show", "Also open the figure in a window.")
     log = parser.add_mutually_exclusive_group().add_argument
     log("--use_eval", action="store_true", help="Write N_<file> for each eval_N.csv.")
     log("--use_train", action="store_true", help="Read train.csv even if there are evaluations.")
+    log(
+        "--mean_over_goals", action="store_true", help="Average each run's evaluation environments."
+    )
+    add("--aggregate", "Draw the interquartile mean and the performance profile across tasks.")
     choice = partial(add, metavar="NAME", type=str.lower)
     choice(
         "--stat",

@@ -44,6 +44,9 @@ class CommandConfig(Config):
     """How many of the --n_training runs to make at once, each in its own process."""
     resume: bool = setting(False, common=True, **_TRANSIENT)
     """Continue the run in --log_dir with its recorded settings, or start it if there is none."""
+    callback: str | None = setting(None, external=True, **_TRANSIENT)
+    """Your own function, as my_module:name, which gets the name and each new row of every log. If
+    it returns True, the run ends."""
     config: str | None = setting(None, common=True, **_TRANSIENT)
     """Repeat the run that this run.json describes. Typed flags override its settings."""
 
@@ -122,6 +125,9 @@ class LoopConfig(Config):
     while a core is idle and it saves time."""
     verbose: int = setting(2, ge=0, le=2, **_TRANSIENT)
     """What to print: 0 is nothing, 1 is progress, and 2 adds each level's metrics."""
+    track: str | None = setting(None, choices=("wandb", "mlflow"), **_TRANSIENT)
+    """Also send the settings and the logs to this experiment tracker. A resumed run continues its
+    tracked run."""
     render: bool = setting(False, needs=[COLLECTS], **_TRANSIENT)
     """Show training in a window. Without a display, write videos to the run directory."""
     render_eval: bool = setting(False, needs=[on("evaluate")], **_TRANSIENT)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from importlib import import_module
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from hrl import h_baselines
 from hrl.config.algorithms import ALGORITHMS, CORE, POLICIES
 from hrl.config.resolve import Request, RunSpec, resolve
 from hrl.config.run import RunConfig
-from hrl.errors import say, warn
+from hrl.errors import UserError, say, warn
 from hrl.storage.record import Record
 from hrl.storage.run_directory import NewRunIn, add_file
 
@@ -68,7 +69,23 @@ def run_spec(spec: RunSpec, place: Path | NewRunIn, resume: bool) -> None:
     """Train the run that `spec` describes."""
     run, policy = dict(vars(spec.run)), policy_class(spec.policy, spec.algorithm)
     run["steps"], run["evaluate"] = run.pop("total_steps"), spec.command.evaluate
+    run["callback"] = _callback_of(spec)
     run_exp(spec.env_name, policy, hyperparameters(spec), dir_name=place, resume=resume, **run)
+
+
+def _callback_of(spec: RunSpec) -> "Callback | None":
+    """The function that `--callback` names. This imports its module."""
+    from hrl.hierarchy.compose import code_named
+
+    if (name := spec.command.callback) is None:
+        return None
+    function = code_named("callback", name, "on_row")
+    try:
+        parameters = signature(function)
+        parameters.bind("", {}, **dict.fromkeys(parameters.parameters.keys() & {"log_dir"}))
+    except (TypeError, ValueError):
+        raise UserError(f"callback {name} is no function of (log, row); name one") from None
+    return function
 
 
 def run_exp(
@@ -129,6 +146,7 @@ def dry_run(text: str) -> dict[str, str]:
     from hrl.training.algorithm import RLAlgorithm
 
     spec = RunSpec.from_json(text).but(env_processes=1, ray=None)
+    _callback_of(spec)
     policy, env = policy_class(spec.policy, spec.algorithm), spec.env_name
     eval_env = env if spec.command.evaluate else None
     with closing(RLAlgorithm(policy, env, eval_env, **hyperparameters(spec))) as built:

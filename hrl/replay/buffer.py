@@ -184,7 +184,7 @@ class Replay:
             self._cut(self._open)
 
     def keeps_step_with(self, other: "Replay") -> bool:
-        """Whether both have had an agent in every row, whose episodes are open in the same streams."""
+        """Whether both have had an agent in every row, and have the same episodes open."""
         is_full = all(x.decisions[-1].closed == x.time * x.streams for x in (self, other))
         return is_full and np.array_equal(self._open, other._open)
 

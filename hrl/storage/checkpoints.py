@@ -22,6 +22,7 @@ INDEX = "checkpoint.json"
 MAX_INDEX_BYTES = 2**26  # it lists the bounds of every entry of the observation
 RESUME = "resume"  # the group with replay, and all else that only resuming needs
 UNTRAINED = "untrained"  # describes the user's tensors that no gradient moves, such as a mask
+STOPPED = "stopped"  # in the description of a checkpoint at which a callback ended the run
 RESUMABLE = 2  # the newest checkpoints of a run that keep that group
 
 

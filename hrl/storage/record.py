@@ -20,7 +20,15 @@ _TYPES = {
     **dict.fromkeys(("env_name", "policy_name", "algorithm", "date/time"), str),
     **dict.fromkeys(("run", "loop", "policy_kwargs", "versions"), dict),
 }
-_OTHER_KEYS = ("format_version", "evaluate", "preset", "command", "files", "source_files")
+_OTHER_KEYS = (
+    "format_version",
+    "evaluate",
+    "preset",
+    "command",
+    "files",
+    "source_files",
+    "evaluations",
+)
 
 COMMAND: ContextVar[list[str] | None] = ContextVar("command", default=None)
 

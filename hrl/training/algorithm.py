@@ -35,7 +35,7 @@ from hrl.seeding import globals_kept
 from hrl.storage.checkpoints import Checkpoint, damage_reported, read_checkpoint
 from hrl.storage.run_directory import NewRunIn
 from hrl.storage.snapshots import pack, unpack
-from hrl.training import adaptation, environments, loops
+from hrl.training import adaptation, environments, loops, trackers
 from hrl.training.collector import Collector, MetaCollector
 from hrl.training.datasets import Loader, open_recording
 from hrl.training.environments import RunEnvironments, run_environments
@@ -133,6 +133,8 @@ class RLAlgorithm:
         self._spec = spec = resolve(request)
         self._loop, given = spec.loop, request.typed
         hardware.check_device(self._loop.device)
+        if self._loop.track:
+            trackers.require(self._loop.track)
         self._settings = with_factories(with_method(spec.settings, given.get("method")), given)
         if eval_env is None and spec.command.evaluate and not is_built(env):
             eval_env = env
@@ -190,6 +192,7 @@ class RLAlgorithm:
             ckpt_path: a checkpoint to `load` first.
             resume: if `log_dir` holds a run, continue it until it has `total_steps` in all.
             callback: gets the name and each new row of every log. Returning True ends the run.
+                If it has a parameter `log_dir`, that gets the run directory.
         """
         if resume and (self._run or log_dir is None):
             raise UserError("resume needs a log_dir, and an algorithm that has not trained yet")
@@ -228,8 +231,9 @@ class RLAlgorithm:
             del checkpoint  # it holds a second copy of the replay buffer
             self._announce(run, resumed=resume and self._collector.steps + self._monitor.steps > 0)
             with (
+                trackers.tracking(self._loop.track, directory) as tracker,
                 self._rendering(run),
-                self._monitor.running(run, self._collector, callback),
+                self._monitor.running(run, self._collector, callback, tracker),
             ):
                 self._run = run
                 self._train(run)
@@ -381,9 +385,10 @@ class RLAlgorithm:
             loops.off_policy(policy, self._collector, monitor, run, self._overlap)
 
     def _record(self, run: RunConfig) -> dict[str, Any]:
-        evaluates = bool(self._evaluations)
+        labels = [evaluation.label for evaluation in self._evaluations]
+        evaluates = bool(labels)
         record = run_record(self._names, self._loop, self._settings, run, evaluates, self._preset)
-        return record | {"source_files": self._source_files}
+        return record | {"source_files": self._source_files, "evaluations": labels}
 
     def _announce(self, run: RunConfig, resumed: bool) -> None:
         """Write the run's record into its directory, and print what is about to be trained."""

@@ -4,8 +4,10 @@ import math
 import shlex
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
+from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +22,14 @@ from hrl.networks.custom import own_state_kept
 from hrl.runtime.interrupts import Interrupts
 from hrl.runtime.overlap import Overlap
 from hrl.seeding import derive_seed, global_states, globals_kept, plain_states, seed_globals
-from hrl.storage.checkpoints import RESUME, Checkpoint, read_checkpoint, trim, write_checkpoint
+from hrl.storage.checkpoints import (
+    RESUME,
+    STOPPED,
+    Checkpoint,
+    read_checkpoint,
+    trim,
+    write_checkpoint,
+)
 from hrl.storage.run_directory import NewRunIn, RunDirectory
 from hrl.storage.snapshots import Snapshot, pack
 from hrl.training import adaptation
@@ -28,6 +37,7 @@ from hrl.training.collector import Collector
 from hrl.training.display import Comparison, Display
 from hrl.training.environments import Evaluation, evaluation_batch
 from hrl.training.evaluation import metrics_of, play
+from hrl.training.trackers import Tracker
 
 if TYPE_CHECKING:
     from hrl.rendering.watcher import Watcher
@@ -97,7 +107,14 @@ class History:
 
 
 # A callback gets "train" or "eval_<N>", and a row of that log. Returning True ends the run.
-Callback = Callable[[str, dict[str, float]], bool | None]
+Callback = Callable[..., bool | None]
+
+
+def _parameters(function: Callback) -> Collection[str]:
+    try:
+        return signature(function).parameters
+    except ValueError:  # some of Python's own functions have none
+        return ()
 
 
 class Monitor:
@@ -170,12 +187,19 @@ class Monitor:
 
     @contextmanager
     def running(
-        self, run: RunConfig, collector: Collector, callback: Callback | None
+        self,
+        run: RunConfig,
+        collector: Collector,
+        callback: Callback | None,
+        tracker: Tracker | None,
     ) -> Iterator[None]:
         """Run the clock and the display around the loop, and save if the loop is interrupted."""
         iteration = self._loop.nb_rollout_steps
         self._epoch_steps = max(round(run.log_interval / iteration), 1) * iteration
-        self._run, self._collector, self._callback = run, collector, callback
+        if callback and "log_dir" in _parameters(callback):
+            callback = partial(callback, log_dir=self.directory and self.directory.path)
+        self._run, self._collector = run, collector
+        self._callback, self._tracker = callback, tracker
         self._started, self._stopped = time.perf_counter() - self._seconds, False
         self.interrupts, self._globals = Interrupts(), None
         if self.directory and not self.directory.checkpoints.exists():
@@ -248,6 +272,8 @@ class Monitor:
             "logs": self.directory.logs(),
         }
         description, tensors = self._checkpoint()
+        if self._stopped and not self._evaluation_is_due:
+            description[STOPPED] = True
         return Checkpoint(description, {**tensors, RESUME: pack(snapshot)})
 
     def _save_run(self) -> None:
@@ -331,6 +357,8 @@ class Monitor:
         return Comparison(baseline.metric, baseline.controller, score)
 
     def _run_callback(self, log: str, row: dict[str, float]) -> None:
+        if self._tracker:
+            self._tracker.log(log, row)
         if self._callback is not None and self._callback(log, dict(row)):
             self._stopped = True
 

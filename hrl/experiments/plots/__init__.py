@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 ENV_OPTION = "env_kwargs."  # before a key, it names one option of the environment as a setting
+Log = int | None  # the number of an evaluation environment, or None for training
+ALL_GOALS = -1  # stands for the mean of all evaluation environments
 
 
 class DefaultColumns(NamedTuple):

@@ -9,16 +9,31 @@ from pathlib import Path
 
 from hrl.config.run import INFO
 from hrl.errors import UserError, say, warn
-from hrl.experiments.plots import ENV_OPTION, EVALUATION, TRAINING, drawing, tables
-from hrl.experiments.plots.curves import Curve, Summary, read_curves, warn_of_missing_seeds
+from hrl.experiments.plots import (
+    ALL_GOALS,
+    ENV_OPTION,
+    EVALUATION,
+    TRAINING,
+    Log,
+    aggregates,
+    drawing,
+    tables,
+)
+from hrl.experiments.plots.curves import (
+    CONFIDENCE,
+    Curve,
+    Summary,
+    read_curves,
+    warn_of_missing_seeds,
+)
 from hrl.experiments.plots.final_scores import group_by_value, setting_named
 from hrl.experiments.plots.grouping import Group, differences, group_runs, runs_by_folder
+from hrl.experiments.plots.labels import log_name, log_title, quantity
 from hrl.experiments.plots.runs import NothingLoggedError
 from hrl.storage import outputs
 
 MAX_EVALUATIONS = 100
 MAX_PANELS = 100
-Log = int | None  # the number of an evaluation environment, or None for training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +45,8 @@ class Plot:
     pool: bool
     use_eval: bool
     use_train: bool
+    mean_over_goals: bool
+    aggregate: bool
     x: str | None
     y: str | None
     xlabel: str | None
@@ -87,6 +104,11 @@ class Plot:
             raise UserError("--threshold adds a column to the table; add --table")
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise UserError(f"--threshold is {self.threshold}; give a finite score")
+        if self.aggregate:
+            unused = {"use_eval": self.use_eval, "x": self.x, "threshold": self.threshold}
+            unused |= {"show": self.show, "stat": self.stat != "mean", "band": self.band != "ci"}
+            for name in (name for name, value in unused.items() if value not in (None, False)):
+                raise UserError(f"--aggregate makes a figure of its own; drop --{name}")
         for flag, path, endings in (
             ("--out", self.out, (".png", ".svg", ".pdf")),
             ("--csv", self.csv, (".csv",)),
@@ -116,6 +138,8 @@ class Plot:
         for _, of_task in groupby(groups, key=lambda group: group.task):
             some, reasons = list(of_task), []
             evaluations = [] if self.use_train else _evaluations(some)
+            if evaluations and (self.mean_over_goals or self.aggregate):
+                evaluations = [ALL_GOALS]
             for logs in filter(None, [evaluations, [None]]):
                 try:
                     found = self._curves(some, logs)
@@ -151,45 +175,80 @@ class Plot:
         return self.x or defaults.x, self.y or defaults.y
 
     def _chart(self, groups: Sequence[Group], found: Sequence[tuple[Log, Curve]]) -> drawing.Chart:
-        logs = {log: "train" if log is None else f"eval_{log}" for log, _ in found}
-        curves = [curve._replace(log=logs[log] if len(logs) > 1 else "") for log, curve in found]
+        logs, runs = dict.fromkeys(log for log, _ in found), [r for g in groups for r in g.runs]
+
+        def titled(log: Log, curve: Curve) -> Curve:
+            of_task = [r for g in groups if g.task == curve.group.task for r in g.runs]
+            measured = "" if list(logs) == [None] else log_title(log, of_task)
+            return curve._replace(log=log_name(log) if len(logs) > 1 else "", measured=measured)
+
+        curves = [titled(log, curve) for log, curve in found]
         if len({curve.panel for curve in curves}) > MAX_PANELS:
             raise UserError(
                 f"a figure holds up to {MAX_PANELS} panels; name fewer tasks, or add --use_eval "
                 "for a figure of each evaluation environment"
             )
-        caption = list(logs.values()) if len(logs) == 1 and None not in logs else []
-        caption += [str(self.summary)] if any(len(c.series) > 1 for c in curves) else []
-        x, y = (" or ".join(dict.fromkeys(c)) for c in zip(*map(self._columns, logs), strict=True))
+        pairs = zip(*map(self._columns, logs), strict=True)
+        xs, ys = (list(dict.fromkeys(columns)) for columns in pairs)
+        x, y = (" or ".join(dict.fromkeys(quantity(c, runs) for c in each)) for each in (xs, ys))
+        x_column, y_column = " or ".join(xs), " or ".join(ys)
         if point := groups[0].point:
-            x, y = point.setting.removeprefix(ENV_OPTION), f"final {y.removeprefix(INFO)}"
-            caption = ["train"] * (list(logs) == [None]) + caption
+            x = x_column = point.setting.removeprefix(ENV_OPTION)
+            y, y_column = f"final {y}", f"final {y_column.removeprefix(INFO)}"
+        if list(logs) == [None] and "training" not in y and _evaluations(groups):
+            y += ", in training"
         return drawing.Chart(
             curves,
             list(dict.fromkeys(group.label for group in groups)),
             x if self.xlabel is None else self.xlabel,
             y if self.ylabel is None else self.ylabel,
-            ": ".join(caption),
+            str(self.summary) if any(len(curve.series) > 1 for curve in curves) else "",
             self.seeds,
+            (self.xlabel or x_column, self.ylabel or y_column),
         )
 
     def _outputs(self, chart: drawing.Chart) -> tuple[dict[Path, bytes], list[str]]:
         """A chart's files, and the lines to print about it."""
+        form = self.out.suffix[1:].lower()
         with warnings.catch_warnings(record=True) as caught:
-            files = {self.out: drawing.comparison(chart, self.out.suffix[1:].lower())}
+            if self.aggregate:
+                chart, found = self._across_tasks(chart)
+                figure, rows = drawing.across_tasks(chart, found, form), tables.aggregates(found)
+                numbers, heading = tables.profiles(found), chart.ylabel
+            else:
+                figure, heading = (
+                    drawing.comparison(chart, form),
+                    f"{chart.ylabel} against {chart.xlabel}",
+                )
+                rows = [
+                    tables.scores(c, self.summary, self.threshold)
+                    for c in chart.curves
+                    if self.table
+                ]
+                numbers = tables.points(chart.curves, *chart.columns) if self.csv else ""
         if caught:  # most often one for each letter that the font lacks
             warn(f"matplotlib says: {caught[0].message}")
-        if self.csv and chart.is_final:
-            files[self.csv] = tables.final_points(chart.curves, chart.ylabel).encode()
-        elif self.csv:
-            files[self.csv] = tables.points(chart.curves, chart.xlabel, chart.ylabel).encode()
+        files = {self.out: figure} | ({self.csv: numbers.encode()} if self.csv else {})
         if not self.table:
             return files, []
-        rows = [tables.scores(curve, self.summary, self.threshold) for curve in chart.curves]
         if isinstance(self.table, Path):
             files[self.table] = tables.FORMATS[self.table.suffix.lower()](rows).encode()
-        heading = f"{chart.ylabel} against {chart.xlabel}, {chart.caption}".removesuffix(", ")
+        heading = ", ".join(filter(None, [heading, chart.caption]))
         return files, [heading, "", *tables.markdown(rows).splitlines(), ""]
+
+    def _across_tasks(
+        self, chart: drawing.Chart
+    ) -> tuple[drawing.Chart, list[aggregates.Aggregate]]:
+        """The aggregates of a chart with a panel for each task, and the chart with their labels."""
+        is_rate = (self.y or "").casefold().endswith("success_rate")
+        found = aggregates.across_tasks(chart.curves, is_rate)
+        score = self.ylabel or f"final {chart.ylabel}" + ", scaled to each task's range" * (
+            not is_rate
+        )
+        caption = f"{found[0].tasks} task{'s' * (found[0].tasks > 1)}"
+        if any(each.runs > each.tasks for each in found):
+            caption += f", {CONFIDENCE:.0%} stratified bootstrap intervals"
+        return chart._replace(ylabel=score, caption=caption), found
 
 
 def _evaluations(groups: Sequence[Group]) -> Sequence[Log]:

@@ -76,11 +76,12 @@ class Curve(NamedTuple):
     x: np.ndarray
     estimate: Estimate
     log: str = ""  # the log's name, if a figure has panels for several logs
+    measured: str = ""  # what that log measured, such as its goal
 
     @property
-    def panel(self) -> str:
-        """The title of its panel."""
-        return ", ".join(filter(None, [self.group.task, self.log]))
+    def panel(self) -> tuple[str, str]:
+        """What tells its panel from the others."""
+        return self.group.task, self.log
 
     def final_scores(self) -> list[float]:
         """Each run's score at the curve's end."""

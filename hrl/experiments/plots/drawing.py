@@ -14,9 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hrl.errors import printable
+from hrl.experiments.plots.aggregates import THRESHOLDS, Aggregate
 from hrl.experiments.plots.curves import Curve
 from hrl.experiments.plots.final_scores import rank
-from hrl.experiments.plots.grouping import Point
+from hrl.experiments.plots.grouping import UNRECORDED, Point, task_of
 
 STYLE: Any = {
     "text.parse_math": False,  # labels stay text
@@ -45,6 +46,7 @@ class Chart(NamedTuple):
     ylabel: str
     caption: str = ""
     seeds: bool = False
+    columns: tuple[str, str] = ("", "")  # what files of numbers call the axes
 
     @property
     def is_final(self) -> bool:
@@ -103,8 +105,8 @@ def _draw_comparison(figure: Figure, chart: Chart) -> None:
     rows = math.ceil(len(panels) / columns)
     lines: dict[str, Line2D] = {}
     for place, panel in enumerate(panels, start=1):
-        axes = figure.add_subplot(rows, columns, place, title=wrapped(panel, 40))
         own = chart._replace(curves=[c for c in chart.curves if c.panel == panel])
+        axes = figure.add_subplot(rows, columns, place, title=wrapped(_title(own.curves), 40))
         lines |= _draw_final(axes, own) if chart.is_final else _draw(axes, own)
     width = 2 + 4.4 * columns
     labels = [f"{wrapped(label, 70)} (n={_run_counts(chart, label)})" for label in lines]
@@ -113,6 +115,38 @@ def _draw_comparison(figure: Figure, chart: Chart) -> None:
     figure.set_size_inches(width, 0.4 + 3.6 * rows + 0.22 * math.ceil(legend_lines))
     figure.legend(lines.values(), labels, loc="outside lower center", ncols=across)
     figure.suptitle(chart.caption, x=0.99, ha="right", fontsize="small", color="0.4")
+
+
+def _title(curves: Sequence[Curve]) -> str:
+    """A panel's task, if its runs have the same, and its goal."""
+    tasks = {task_of(run) for curve in curves for run in curve.group.runs}
+    task = tasks.pop() if len(tasks) == 1 else UNRECORDED
+    return ", ".join(filter(None, [task * (task != UNRECORDED), curves[0].measured]))
+
+
+@matplotlib.rc_context(STYLE)
+def across_tasks(chart: Chart, found: Sequence[Aggregate], file_format: str) -> bytes:
+    """The file of a figure of interquartile means, beside the performance profiles."""
+    figure = Figure((10, max(3.6, 0.35 * len(found))), layout="constrained")
+    means, profiles = figure.subplots(1, 2)
+    for place, (label, _, _, iqm, _, profile) in enumerate(found):
+        style = _style(chart, label)
+        means.hlines(place, iqm.low, iqm.high, color=style["color"], alpha=0.4, linewidth=12)
+        means.plot(iqm.centre, place, "|", color=style["color"], markersize=16, markeredgewidth=2.5)
+        profiles.fill_between(
+            THRESHOLDS, *profile[1:], color=style["color"], alpha=0.18, linewidth=0
+        )
+        profiles.plot(THRESHOLDS, profile.centre, linewidth=1.8, **style)
+    means.set_yticks(range(len(found)), [f"{wrapped(x.label, 30)} (n={x.runs})" for x in found])
+    means.set(title="interquartile mean", ylim=(len(found) - 0.5, -0.5))
+    means.grid(False, axis="y")
+    profiles.set(
+        title="performance profile", ylabel="fraction of runs at or above", ylim=(-0.02, 1.02)
+    )
+    for axes in (means, profiles):
+        axes.set(xlabel=wrapped(chart.ylabel, 50), xlim=(-0.02, 1.02))
+    figure.suptitle(chart.caption, x=0.99, ha="right", fontsize="small", color="0.4")
+    return encode(figure, file_format, dpi=200, bbox_inches="tight")
 
 
 def _run_counts(chart: Chart, label: str) -> str:
@@ -127,7 +161,7 @@ def _style(chart: Chart, label: str) -> dict[str, Any]:
 
 def _draw(axes: Axes, chart: Chart) -> dict[str, Line2D]:
     lines = {}
-    for (label, *_), series, x, (centre, low, high), _ in chart.curves:
+    for (label, *_), series, x, (centre, low, high), *_ in chart.curves:
         style = _style(chart, label)
         if len(series) > 1:
             if len(x) > 1:

@@ -9,6 +9,7 @@ from hrl.experiments.plots import EVALUATION, TRAINING
 from hrl.experiments.plots.curves import Curve, Summary, make_curve
 from hrl.experiments.plots.drawing import Chart, overview
 from hrl.experiments.plots.grouping import Group
+from hrl.experiments.plots.labels import log_title
 from hrl.experiments.plots.runs import NothingLoggedError, Run, read_run, read_series
 from hrl.storage.columns import read_columns
 from hrl.storage.files import replace_file
@@ -40,6 +41,6 @@ def _curves(run: Run, logs: list[int | None], x: str, y: str) -> list[Curve]:
         with suppress(NothingLoggedError):
             series = read_series(run, log, x, y, warn=lambda _: None)
             curves.append(
-                make_curve(Group(run.log(log).stem, [run]), [series], Summary("mean", "none"))
+                make_curve(Group(log_title(log, [run]), [run]), [series], Summary("mean", "none"))
             )
     return curves

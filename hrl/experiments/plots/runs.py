@@ -1,7 +1,8 @@
 """Finding runs in folders, and reading one column of a run's log against another."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from hrl.config.run import INFO
 from hrl.errors import UserError, did_you_mean, warn
-from hrl.experiments.plots import ENV_OPTION, EVALUATION, TRAINING
+from hrl.experiments.plots import ALL_GOALS, ENV_OPTION, EVALUATION, TRAINING
 from hrl.h_baselines import MODEL_PARAMS
 from hrl.storage.columns import read_columns
 from hrl.storage.record import read_record
@@ -28,6 +29,7 @@ class Run(NamedTuple):
     path: Path
     record: dict[str, Any]
     files: list[str] | None = None  # those that the run wrote, if its record lists them
+    labels: Sequence[str] = ()  # of its evaluation environments, such as their goals
 
     def whole(self, name: str) -> int | None:
         """The value of an integer setting, also if it was saved as 3.0 or "3"."""
@@ -122,7 +124,7 @@ def read_run(folder: Path) -> Run:
     path = next((folder / name for name in _RECORDS if (folder / name).exists()), None)
     record = read_record(path) if path else {}
     record.pop("format_version", None)
-    files = record.pop("files", None)
+    files, labels = record.pop("files", None), record.pop("evaluations", None)
     if isinstance(sources := record.pop("source_files", None), dict) and sources:
         record["source_files"] = sorted(digest[:8] for digest in sources)  # not their paths
     for name in _SECTIONS:
@@ -135,7 +137,8 @@ def read_run(folder: Path) -> Run:
     if isinstance(options := record.get("env_kwargs") or {}, dict):
         record.pop("env_kwargs", None)
         record |= {ENV_OPTION + key: value for key, value in options.items()}
-    return Run(folder, record, files if isinstance(files, list) else None)
+    labels = list(map(str, labels)) if isinstance(labels, list) else []
+    return Run(folder, record, files if isinstance(files, list) else None, labels)
 
 
 def read_series(
@@ -145,6 +148,11 @@ def read_series(
 
     A `y` that is no column may be a key of the episodes' last `info`, such as `speed`.
     """
+    if evaluation == ALL_GOALS:
+        each = [read_series(run, number, x, y, warn) for number in run.evaluations() or [0]]
+        if not len(common := reduce(np.intersect1d, (series.x for series in each))):
+            raise NothingLoggedError(f"the evaluations of {run.path} have no {x} in common")
+        return Series(run, common, np.mean([np.interp(common, s.x, s.y) for s in each], 0))
     path, steps = run.log(evaluation), (TRAINING if evaluation is None else EVALUATION).x
     if not run.owns(path):
         raise NothingLoggedError(f"{run.path} has no {path.name}")

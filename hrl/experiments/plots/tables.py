@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hrl.errors import printable
+from hrl.experiments.plots.aggregates import THRESHOLDS, Aggregate
 from hrl.experiments.plots.curves import Curve, Estimate, Summary
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -56,6 +57,7 @@ def scores(curve: Curve, summary: Summary, threshold: float | None) -> Row:
 def _names(curve: Curve) -> dict[str, str | float]:
     label, _, task, point = curve.group
     panel = {name: text for name, text in (("task", task), ("log", curve.log)) if text}
+    panel |= {"measured": curve.measured} if curve.log else {}
     names: dict[str, str | float] = {**panel, "curve": label}
     if point:
         names[point.setting] = point.text if point.number is None else _Exact(point.number)
@@ -106,6 +108,8 @@ FORMATS = {".md": markdown, ".csv": spreadsheet, ".tex": latex}
 
 def points(curves: Sequence[Curve], x: str, y: str) -> str:
     """CSV of all that a figure shows: each summary, with `run` empty, and then its runs."""
+    if curves[0].group.point:
+        return _final_points(curves, y)
     rows: list[Sequence[str | float]] = [[*_names(curves[0]), "run", "runs", x, y, "low", "high"]]
     for curve in curves:
         names = _names(curve).values()
@@ -117,7 +121,7 @@ def points(curves: Sequence[Curve], x: str, y: str) -> str:
     return _csv(rows)
 
 
-def final_points(curves: Sequence[Curve], y: str) -> str:
+def _final_points(curves: Sequence[Curve], y: str) -> str:
     """Like `points`, for a figure of final scores against a setting."""
     rows: list[Sequence[str | float]] = [[*_names(curves[0]), "run", "runs", y, "low", "high"]]
     for curve in curves:
@@ -126,6 +130,23 @@ def final_points(curves: Sequence[Curve], y: str) -> str:
         for one, score in zip(curve.series, curve.final_scores(), strict=True):
             rows.append([*names, str(one.run.path), 1, score, "", ""])
     return _csv(rows)
+
+
+def aggregates(found: Sequence[Aggregate]) -> list[Row]:
+    """The table of scores across tasks."""
+    return [
+        {"curve": x.label, "tasks": x.tasks, "runs": x.runs}
+        | {"IQM": Estimate(*map(float, x.iqm)), "mean": Estimate(*map(float, x.mean))}
+        for x in found
+    ]
+
+
+def profiles(found: Sequence[Aggregate]) -> str:
+    """CSV of the performance profiles."""
+    rows = [
+        [x.label, *p] for x in found for p in np.column_stack([THRESHOLDS, *x.profile]).tolist()
+    ]
+    return _csv([["curve", "score", "fraction", "low", "high"], *rows])
 
 
 def _csv(rows: Iterable[Iterable[str | float]]) -> str:

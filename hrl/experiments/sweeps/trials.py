@@ -13,10 +13,10 @@ from hrl.config.resolve import Request, RunSpec, choose, resolve
 from hrl.errors import UserError, say, warn
 from hrl.experiments.plots import EVALUATION
 from hrl.experiments.sweeps import env_options
-from hrl.experiments.sweeps.grid import POLICY, Arm
+from hrl.experiments.sweeps.grid import Arm
 from hrl.experiments.training import begun_in, policy_class, request_for, specs_of_seeds
 from hrl.hierarchy.compose import with_method
-from hrl.storage.checkpoints import Damaged, checkpoints_in, read_checkpoint
+from hrl.storage.checkpoints import STOPPED, Damaged, checkpoints_in, read_checkpoint
 from hrl.storage.columns import read_columns
 from hrl.storage.record import COMMAND, Record
 from hrl.storage.run_directory import refuse_occupied
@@ -56,14 +56,19 @@ class Trial(NamedTuple):
         return True
 
     def is_finished(self) -> bool:
-        """Whether its last checkpoint and its last evaluation have been written."""
+        """Whether its last checkpoint and its last evaluation have been written.
+
+        A run that its callback ended is finished too.
+        """
         total = self.spec.run.total_steps
-        if not self.has_begun() or self.saved_steps() < total:
+        if not self.has_begun() or not checkpoints_in(self.folder):
             return False
         try:
-            read_checkpoint(self.folder, ["controller"])
+            is_stopped = read_checkpoint(self.folder, ["controller"]).description.get(STOPPED)
         except Damaged:
             return False
+        if is_stopped or self.saved_steps() < total:
+            return bool(is_stopped)
         # A run also saves when its evaluation fails.
         return not self.spec.command.evaluate or self._evaluated_steps() >= total
 

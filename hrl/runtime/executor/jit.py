@@ -1,4 +1,4 @@
-"""Compiles routines for this processor with LLVM, which comes in a wheel, and keeps them on disk."""
+"""Compiles routines for this processor with llvmlite's LLVM, and keeps them on disk."""
 
 import ctypes
 import platform
