@@ -20,6 +20,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
+RELEASE = "29cc3fc"  # hrl 0.1.0
 
 
 def provenance() -> dict[str, Any]:
@@ -54,14 +55,26 @@ def saved(folder: str) -> list[dict[str, Any]]:
 
 
 @contextmanager
+def released() -> Iterator[Path]:
+    """A temporary copy of the last release's code, from this clone's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(
+            ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True
+        )
+        subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+        yield Path(folder)
+
+
+@contextmanager
 def trained(
-    words: Sequence[str], minutes: float | None = None, keep: Path | None = None
+    words: Sequence[str], minutes: float | None = None, keep: Path | None = None, code: Path = ROOT
 ) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Run a script of the checkout in a process of its own. Gives its run, and what that cost.
 
     Args:
         minutes: after which the run is asked to stop.
         keep: the folder in which the run stays. One that is there goes on, and its costs add up.
+        code: the checkout to run, if not this one.
     """
     result = {"command": shlex.join(["python", *words])} | provenance()
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory() as name:
@@ -69,7 +82,12 @@ def trained(
         folder.mkdir(parents=True, exist_ok=True)
         words = [*words, "--resume", "--log_dir", "run"]
         started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, ROOT / words[0], *words[1:]], cwd=folder)
+        paths = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
+        command, env = (
+            [sys.executable, code / words[0], *words[1:]],
+            os.environ | {"PYTHONPATH": paths},
+        )
+        process = subprocess.Popen(command, cwd=folder, env=env)
         limit = threading.Timer(60 * (minutes or 0), process.terminate)
         limit.daemon = True
         if minutes:
@@ -85,6 +103,7 @@ def trained(
         costs.append([time.perf_counter() - started, usage.ru_utime + usage.ru_stime])
         ledger.write_text(json.dumps(costs))
         wall, cpu = (round(sum(seconds) / 60, 1) for seconds in zip(*costs, strict=True))
+        result["seconds"] = round(sum(wall for wall, _ in costs))
         result |= {"minutes": wall, "cpu_minutes": cpu, "peak_mb": megabytes(usage.ru_maxrss)}
         yield folder / "run", result
 

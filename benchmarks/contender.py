@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -19,14 +20,17 @@ from peers import Turn, Work
 def build(work: Work, env: str = peers.CHEETAH, loop: Any = (), **policy_kwargs: Any) -> Any:
     """Our algorithm, with the peers' settings."""
     from hrl import OffPolicyRLAlgorithm
-    from hrl.experiments.training import policy_class
 
-    kind = "hrl" if "num_levels" in policy_kwargs else "fcnet"
+    def policy_class(kind: str, algorithm: str) -> Any:  # by the names that every release has
+        package = "hrl.multiagent" if kind.startswith("Multi") else "hrl"
+        return getattr(import_module(f"{package}.{algorithm.lower()}"), f"{kind}Policy")
+
+    kind = "GoalConditioned" if "num_levels" in policy_kwargs else "FeedForward"
     algorithm, loop = work.algorithm, dict(loop)
     if algorithm == "PPO":  # whose defaults are the same in both
         return OffPolicyRLAlgorithm(policy_class(kind, algorithm), peers.HOPPER, **loop)
     if algorithm == "MADDPG":
-        kind, algorithm, env = "multi-fcnet", "TD3", "pettingzoo:mpe2.simple_spread_v4"
+        kind, algorithm, env = "MultiFeedForward", "TD3", "pettingzoo:mpe2.simple_spread_v4"
         loop |= {"actor_update_freq": 1, "env_kwargs": {"continuous_actions": True}}
         policy_kwargs |= {"shared": True, "maddpg": True}
         work = work._replace(batch=3 * work.batch)  # the peers count steps of all three agents
@@ -50,65 +54,12 @@ def ours(work: Work, turn: Turn, warm_up: int = peers.WARM_UP, **settings: Any) 
         turn()
 
 
-def main_job(work: Work, turn: Turn, cores: int) -> None:
-    """With its default settings. A turn ends with an evaluation, shortened to keep its share."""
-    from hrl import OffPolicyRLAlgorithm
-    from hrl.config.resolve import resolve
-    from hrl.envs import make
-    from hrl.experiments.training import request_for
-    from hrl.sac import GoalConditionedPolicy
+def without_executor(work: Work, turn: Turn) -> None:
+    """Ours, with every kernel of a trace left to torch."""
+    from hrl.runtime import kernel_traces
 
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, range(cores))
-    run = resolve(request_for("AntMaze", "hrl", {"alg": "SAC"})).run
-    horizon = round(500 * work.steps / run.eval_interval)
-    settings = {"preset": "fast", "nb_final_eval_episodes": None}
-    short = [
-        partial(make, "AntMaze", horizon=horizon, goal=goal)
-        for goal in [(16, 0), (16, 16), (0, 16)]
-    ]
-    model = OffPolicyRLAlgorithm(GoalConditionedPolicy, "AntMaze", short, **settings)
-    while True:
-        model.learn(work.steps, seed=0, initial_exploration_steps=run.initial_exploration_steps)
-        turn()
-
-
-def updates(work: Work, turn: Turn) -> None:
-    """Our updates alone, sampling included."""
-    from hrl.training.loops import _update
-
-    model = build(work)
-    model.learn(2, seed=0, initial_exploration_steps=peers.WARM_UP)
-    while True:
-        _update(model._policy, work.steps, progress=0)
-        turn()
-
-
-def operations(work: Work, observations: int = 17, actions: int = 6) -> float:
-    """The floating-point operations that the matrix products of one update need."""
-    width, outputs = work.width, actions * (1 + (work.algorithm == "SAC"))
-    actor_first, critic_first = observations * width, (observations + actions) * width
-    actor, critic = actor_first + width * (width + outputs), critic_first + width * (width + 1)
-    # Training a network is three passes, less the gradient of its inputs.
-    targets, critics = actor + 2 * critic, 2 * (3 * critic - critic_first)
-    through_critic = 2 * critic - observations * width
-    if work.algorithm == "SAC":
-        actors = 3 * actor - actor_first + 2 * through_critic
-    else:
-        actors = (3 * actor - actor_first + through_critic) / 2
-    return 2 * work.batch * (targets + critics + actors)
-
-
-def limit(work: Work, turn: Turn) -> None:
-    """As many operations as `updates`, as products of a hidden layer's size that stay in cache."""
-    import torch
-
-    x, weight = torch.randn(work.batch, work.width), torch.randn(work.width, work.width)
-    product = partial(torch.mm, x, weight, out=torch.empty_like(x))
-    while True:
-        for _ in range(round(work.steps * operations(work) / (2 * x.numel() * work.width))):
-            product()
-        turn()
+    kernel_traces._compiler = lambda: None
+    ours(work, turn)
 
 
 def keep_to_one_core(wanted: bool) -> None:
@@ -116,7 +67,7 @@ def keep_to_one_core(wanted: bool) -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def serve(train: Callable[[Turn], None], package: str, pinned: bool) -> None:
+def serve(train: Callable[[Turn], None], package: str) -> None:
     """Train in turns. What the library prints goes to the standard error."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -124,7 +75,7 @@ def serve(train: Callable[[Turn], None], package: str, pinned: bool) -> None:
 
     def turn() -> None:
         nonlocal began
-        keep_to_one_core(pinned)
+        keep_to_one_core(True)
         answer = version(package) if began is None else time.perf_counter() - began
         print(json.dumps(answer), file=answers, flush=True)
         if not sys.stdin.readline():
@@ -136,9 +87,6 @@ def serve(train: Callable[[Turn], None], package: str, pinned: bool) -> None:
 
 if __name__ == "__main__":
     name, work, settings = json.loads(sys.argv[1])
-    train = ({"hrl": ours, "main job": main_job, "updates": updates, "limit": limit} | peers.PEERS)[
-        name
-    ]
+    train = ({"hrl": ours, "no executor": without_executor} | peers.PEERS)[name]
     keep_to_one_core(name == "sbx-rl")  # JAX starts a thread for every core that it is allowed
-    package = name if name in peers.PEERS else "hrl"
-    serve(partial(train, Work(*work), **settings), package, pinned=name != "main job")
+    serve(partial(train, Work(*work), **settings), name if name in peers.PEERS else "hrl")

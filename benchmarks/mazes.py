@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from blocks import endings
-from common import markdown, rows_of, save, saved, trained
+from common import ROOT, markdown, rows_of, save, saved, trained
 
 BAR = 0.9
 
 
 def measure(
-    words: list[str], seed: int, minutes: float | None = None, keep: Path | None = None
+    words: list[str],
+    seed: int,
+    minutes: float | None = None,
+    keep: Path | None = None,
+    code: Path = ROOT,
 ) -> dict[str, Any]:
     """Train one seed with a script of `run/` and its flags. The other arguments are `trained`'s."""
-    with trained([*words, "--seed", str(seed)], minutes, keep) as (run, result):
+    with trained([*words, "--seed", str(seed)], minutes, keep, code) as (run, result):
         if words[1] in ("AntPush", "AntFall"):
             result["endings"] = endings(run)
         record = json.loads((run / "run.json").read_text())

@@ -18,8 +18,7 @@ from pathlib import Path
 from statistics import quantiles
 from typing import Any, NamedTuple
 
-from common import RESULTS, markdown, provenance, save
-from contender import operations
+from common import RELEASE, RESULTS, markdown, provenance, released, save
 from peers import PEERS, Work
 
 
@@ -30,8 +29,8 @@ class Entry(NamedTuple):
 
 def cheetah(algorithm: str, width: int, batch: int) -> tuple[Work, dict[str, Entry]]:
     names = ["hrl", "stable-baselines3", "sbx-rl", *["rltools"] * (algorithm == "SAC")]
-    names += ["updates", "limit"]
-    return Work(algorithm, width, batch, 40), {name: Entry(name) for name in names}
+    entries = {name: Entry(name) for name in [*names, "no executor"]} | {RELEASE: Entry("hrl")}
+    return Work(algorithm, width, batch, 100), entries
 
 
 def ant(**hierarchy: Any) -> Entry:
@@ -51,7 +50,7 @@ def ants(count: int) -> Entry:
 
 
 _HIRO = {"num_levels": 2, "relative_goals": True, "off_policy_corrections": True}
-_SIZES = [(256, 128), (256, 256), (64, 128)]
+_SIZES = [(64, 128), (128, 128), (256, 128)]
 CHEETAHS = {f"{a}-{w}-{b}": cheetah(a, w, b) for w, b in _SIZES for a in ("TD3", "SAC")}
 RACES = CHEETAHS | {
     "maddpg": (
@@ -66,10 +65,6 @@ RACES = CHEETAHS | {
             "with the correction": ant(**_HIRO),
             "with --correction_steps 2": ant(**_HIRO, correction_steps=2),
         },
-    ),
-    "cores": (
-        Work("SAC", 128, 256, 2400),
-        {f"main job on {cores}": Entry("main job", {"cores": cores}) for cores in (2, 1)},
     ),
     "buffer": (Work("SAC", 64, 128, 1000), {"100k": filled(100_000), "1M": filled(1_000_000)}),
     "priorities": (
@@ -113,7 +108,10 @@ def race(name: str, pythons: list[str], turns: int) -> dict[str, Any]:
         for label, entry in entries.items():
             python = python_with(entry.name, pythons) if entry.name in PEERS else sys.executable
             command = [python, script, json.dumps([entry.name, work, entry.settings])]
-            running[label] = stack.enter_context(subprocess.Popen(command, env=alone, **pipes))
+            env = alone | (
+                {"PYTHONPATH": str(stack.enter_context(released()))} if label == RELEASE else {}
+            )
+            running[label] = stack.enter_context(subprocess.Popen(command, env=env, **pipes))
         result["versions"] = {label: answer(label) for label in running}
         for _ in range(turns):
             for label, process in running.items():
@@ -137,19 +135,13 @@ def peers_table() -> str:
     rows = []
     for name, (work, _) in CHEETAHS.items():
         steps, seconds = seconds_of(name)
-        ours, limit = seconds["hrl"], seconds["limit"]
-        rate = operations(work) * steps * len(limit) / sum(limit) / 1e9
+        ours, others = seconds["hrl"], [*list(PEERS)[:3], RELEASE, "no executor"]
+        ratios = (ratio(seconds[other], ours) if other in seconds else "" for other in others)
         rows.append(
-            [
-                f"{work.algorithm}, {work.width}, {work.batch}",
-                round(steps * len(ours) / sum(ours)),
-                *(ratio(seconds[p], ours) if p in seconds else "" for p in list(PEERS)[:3]),
-                f"{1e3 * operations(work) / rate / 1e9:.2f} ms at {rate:.0f} GFLOP/s",
-                ratio(limit, seconds["updates"], ".0%"),
-            ]
+            [f"{work.algorithm}, {work.width}", round(steps * len(ours) / sum(ours)), *ratios]
         )
-    header = ["Learner, width, batch", "Our steps/s", "x Stable-Baselines3", "x SBX", "x RLtools"]
-    return markdown([*header, "Limit of an update", "Share of it"], rows)
+    header = ["Learner, width", "Our steps/s", "x Stable-Baselines3", "x SBX", "x RLtools"]
+    return markdown([*header, "x hrl 0.1.0", "x ours without the executor"], rows)
 
 
 def others_table() -> str:

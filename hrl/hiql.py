@@ -21,6 +21,7 @@ from hrl.learners.base import Metrics
 from hrl.learners.offline import OfflineLearner, advantage_weights, expectile_loss
 from hrl.networks.actors import Actor
 from hrl.networks.critics import Critics, value_network
+from hrl.networks.mlp import MLP
 from hrl.networks.optim import TargetNetwork
 from hrl.replay.goals import observation_after
 from hrl.replay.windows import Windows
@@ -73,7 +74,7 @@ class Codes(Method):
 class CodedValue(nn.Module):
     """K values V(s, phi(s, g)), of the top level's inputs for s and g."""
 
-    def __init__(self, encoder: nn.Module, top: Level) -> None:
+    def __init__(self, encoder: MLP, top: Level) -> None:
         super().__init__()
         self.encoder, self._state_size = encoder, top.inputs.state_size
         self.heads = Critics(self._state_size + top.action_size, 1, top.config)
@@ -111,9 +112,11 @@ class TopLearner(OfflineLearner):
         """One step on B transitions, given the inputs before and after, and where s is g."""
         goes_on = (~is_goal).float()
         with torch.no_grad():
-            targets = self.target_value.network(torch.cat([before, after])).chunk(2, 1)
+            old, following = self.target_value.network(torch.cat([before, after])).chunk(2, 1)
         values, config = self.value(before), self.config
-        loss = value_loss(values, *targets, -goes_on, config.gamma * goes_on, config.expectile)
+        loss = value_loss(
+            values, old, following, -goes_on, config.gamma * goes_on, config.expectile
+        )
         if self.critic_optimiser:
             self.critic_optimiser.minimise(loss)
         return {"critic_loss": loss.detach(), "q": values.detach()}

@@ -54,7 +54,7 @@ class Noise:
         """An action that the flat observation `seen` allows."""
         if choices := self._task.choices:
             return seen[-choices:] * (1 + self._random.random(choices))  # each head's largest wins
-        return self._random.uniform(self._low, self._high)
+        return self._random.uniform(self._low, self._high, len(self._low))
 
     def added(self, action: np.ndarray, seen: np.ndarray, size: float) -> np.ndarray:
         """`action` with Gaussian noise in half-ranges, or if discrete a random one at that rate."""
@@ -153,12 +153,13 @@ class Collection:
                 break
         else:
             raise UserError(f"an episode passed {MAX_EPISODE_STEPS} steps; set --horizon")
-        actions, *outcomes = zip(*steps, strict=True)
+        actions, rewards, terminations, truncations = zip(*steps, strict=True)
         kept = simulator_states(infos[1:])
         if task.choices and MASK in infos[0]:
             kept[MASK] = np.array(seen)[:, -task.choices :].astype(np.int8)
         nested = _stacked(env.observation_space, observations), _stacked(env.action_space, actions)
-        return RecordedEpisode(*nested, *map(np.array, outcomes), kept)  # type: ignore[call-arg]
+        outcomes = np.array(rewards), np.array(terminations), np.array(truncations)
+        return RecordedEpisode(*nested, *outcomes, kept)
 
     def _write(self, env: Any, episodes: list[RecordedEpisode]) -> None:
         with writing(self.out, "--out"), _draft_of(self.out) as draft:
@@ -178,7 +179,7 @@ class Collection:
 
 def _walk(task: AgentSpec, noise: Noise, hold: int) -> Act:
     """Takes a uniformly random action, and keeps it for `hold` steps."""
-    steps, held = count(), []
+    steps, held = count(), list[Any]()
 
     def act(observation: Any, info: Mapping[str, Any]) -> Any:
         if next(steps) % hold == 0:
@@ -189,7 +190,8 @@ def _walk(task: AgentSpec, noise: Noise, hold: int) -> Act:
 
 
 def _stacked(space: Any, items: Any) -> Any:
-    return concatenate(space, items, create_empty_array(space, len(items)))
+    empty: Any = create_empty_array(space, len(items))
+    return concatenate(space, items, empty)
 
 
 @contextmanager

@@ -110,17 +110,15 @@ class CodeSpace(GoalSpace):
     """
 
     def __init__(self, config: HierarchyConfig) -> None:
-        size, low, high = config.code_size, config.goal_low, config.goal_high
-        low, high, thresholds = (
-            value if value is None else one_each(name, value, size, "entry of the code")
-            for name, value in (
-                ("goal_low", -1.0 if low is None else low),
-                ("goal_high", 1.0 if high is None else high),
-                ("subgoal_threshold", config.subgoal_threshold),
-            )
-        )
-        if not (bounds := Bounds.of(low, high)).usable():
+        size = config.code_size
+
+        def per_entry(name: str, default: float) -> tuple[float, ...]:
+            value = getattr(config, name)
+            return one_each(name, default if value is None else value, size, "entry of the code")
+
+        if not (bounds := Bounds.of(per_entry("goal_low", -1), per_entry("goal_high", 1))).usable():
             raise UserError("the range of the code has no width; use --goal_low below --goal_high")
+        thresholds = per_entry("subgoal_threshold", 0) if config.subgoal_threshold else None
         super().__init__(tuple(range(size)), bounds, config.relative_goals, thresholds)
         self.indices = self.indices[:0]
         self.encode = lambda observation: observation.new_zeros(*observation.shape[:-1], size)

@@ -1,11 +1,12 @@
 """Which of a level's decisions an update trains on, and their importance weights."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Generator, Tensor
 
 from hrl.config.learner import LevelConfig
+from hrl.replay.decisions import Decisions
 from hrl.replay.priorities import Priorities
 from hrl.replay.windows import Steps, Windows
 
@@ -36,7 +37,7 @@ class Sampler:
         self.takes_all = config.whole_buffer or config.is_on_policy  # so batches vary in size
         self.priorities = None
         if config.prioritized_replay:
-            self.priorities = Priorities(self.decisions, config.priority_exponent)
+            self.priorities = Priorities(cast(Decisions, self.decisions), config.priority_exponent)
 
     @property
     def _usable(self) -> range:

@@ -28,9 +28,7 @@ def _worker(traits: Traits, algorithm: str) -> Values:
     if plan.is_simple(traits):
         return {**_lasting(10_000, 2), "layers": [64, 64], **plan.hinted(traits)}
     # A gait has to stay close to the recorded one, and a fall costs more over a longer horizon.
-    gait = {"gamma": 0.98} | (
-        {} if traits.discrete else {"actor_loss": "ddpg_bc", "bc_weight": 1.0}
-    )
+    gait = {"gamma": 0.98, "awr_temperature": 0.3}
     return {**_lasting(60_000), **plan.hinted(traits), **(gait if algorithm == "IQL" else {})}
 
 

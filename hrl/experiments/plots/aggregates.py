@@ -47,7 +47,8 @@ def aggregate(label: str, by_task: Sequence[np.ndarray]) -> Aggregate:
 
     def estimate(values: np.ndarray) -> Estimate:
         limits = np.quantile(values[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
-        return Estimate(values[0], *(limits if len(scores) > len(by_task) else limits * np.nan))
+        band = limits if len(scores) > len(by_task) else limits * np.nan
+        return Estimate(values[0].tolist(), *band.tolist())
 
     reached = scores[:, None] >= THRESHOLDS - 1e-9
     statistics = interquartile_mean(scores, weights), weights @ scores, weights @ reached

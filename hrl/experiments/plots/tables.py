@@ -135,9 +135,8 @@ def _final_points(curves: Sequence[Curve], y: str) -> str:
 def aggregates(found: Sequence[Aggregate]) -> list[Row]:
     """The table of scores across tasks."""
     return [
-        {"curve": x.label, "tasks": x.tasks, "runs": x.runs}
-        | {"IQM": Estimate(*map(float, x.iqm)), "mean": Estimate(*map(float, x.mean))}
-        for x in found
+        {"curve": label, "tasks": tasks, "runs": runs, "IQM": iqm, "mean": mean}
+        for label, tasks, runs, iqm, mean, _ in found
     ]
 
 

@@ -113,7 +113,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
 }
 
 # These are parts of kernels that are more than one formula.
-FORMULAS = KERNELS | {
+FORMULAS: dict[str, Callable[..., Any]] = {
+    **KERNELS,
     "plus": lambda a, b: a + b,
     "plus_square": lambda a, b: a + b * b,
     "power": lambda base, exponent: exp(exponent * log(base)),

@@ -31,7 +31,7 @@ def _axes(tensors: Sequence[Tensor]) -> list[Axis]:
     """The axes of tensors of one shape, merged wherever all of them allow it."""
     each = map(Axis, tensors[0].shape, zip(*(tensor.stride() for tensor in tensors), strict=True))
     merged: list[Axis] = []
-    for axis in sorted((axis for axis in each if axis.size > 1), key=lambda axis: axis.strides):
+    for axis in sorted((axis for axis in each if axis.size > 1), key=lambda x: tuple(x.strides)):
         if merged and [merged[-1].size * s for s in merged[-1].strides] == list(axis.strides):
             merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
         else:

@@ -53,7 +53,8 @@ class Value:
     __truediv__, __rtruediv__ = _operator("fdiv", "sdiv"), _operator("fdiv", "sdiv", swapped=True)
     __mod__, __and__, __or__ = _operator("", "srem"), _operator("", "and_"), _operator("", "or_")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparison, "< <= > >= == !=".split())  # type: ignore[assignment]  # noqa: SIM905
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_comparison, ("==", "!="))
 
     def __neg__(self) -> "Value":
         return self * -1
