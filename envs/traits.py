@@ -118,6 +118,7 @@ def _traits_of(env: Any) -> Traits:
         has_compute_reward=callable(attribute(env, "compute_reward")),
         hints=frozenset(filter(is_hint, space.keys())),
         action_size=spaces.flatdim(actions),
+        discrete=np.issubdtype(spaces.flatten_space(actions).dtype, np.integer),
         horizon=min(limits, default=None),
         state_size=sum(spaces.flatdim(space[key]) for key in state if not is_hint(key)),
     )

@@ -16,6 +16,7 @@ from hrl.hierarchy.planner.map import Map
 from hrl.hierarchy.planner.pace import MEASURED_STEPS, Pace
 from hrl.hierarchy.planner.routes import Routes, cell_costs
 from hrl.hierarchy.planner.tolls import Tolls, goal_reward
+from hrl.hierarchy.planner.walls import Walls
 
 U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
 SCALES = Scales(cell=1.0, near=torch.tensor(2.0), patience=torch.tensor(6.0))
@@ -34,6 +35,63 @@ def surveyed(known):
     routes = Routes(known)
     routes.survey(known, np.zeros(len(known)))
     return routes
+
+
+def paced(wall, passages=20):
+    """Steps up to x = 2.1 from both sides, at y = 0 and y = 1. At y = 4 they always go through."""
+    known, random = Map(2, 256), np.random.default_rng(0)
+    known.walls = Walls(256, 2)
+    known.coarsen(1.0)
+    walks = [[(x, y) for y in range(5)] for x in (0, 4)]
+    for y, _ in product((0, 1, 4), range(passages)):
+        left, right = 2.1 - random.uniform(0, 0.4), 2.1 + random.uniform(0, 0.3)
+        sides = [(0, y), (1, y), (left, y)], [(right, y), (3, y), (4, y)]
+        walks += sides if wall and y < 4 else [[*sides[0], *sides[1]]]
+    for walk in walks:
+        points = np.array(walk, float)
+        known.record(points[:-1], points[1:])
+    return known
+
+
+def highest_on_the_route(known):
+    routes = Routes(known)
+    routes.survey(known, np.zeros(len(known)), speed=1.0)
+    return routes.path(np.array([0.0, 0]), np.array([4.0, 0]))[:, 1].max()
+
+
+def test_routes_go_round_a_wall_inside_cells_until_a_step_crosses_it():
+    assert highest_on_the_route(paced(wall=False)) <= 1
+    assert highest_on_the_route(paced(wall=True, passages=1)) <= 1  # too little evidence
+    known = paced(wall=True)
+    assert highest_on_the_route(known) == 4
+    assert known.keys[known.walls.divided[:, 0]].tolist() == [[2, 0], [2, 1]]
+    assert not known.walls.divided[:, 1].any()
+    known.record(np.array([[1.6, 1]]), np.array([[2.4, 1]]))
+    assert highest_on_the_route(known) == 1
+
+
+def test_a_lattice_has_no_walls():
+    known = Map(2, 256)
+    known.walls = Walls(256, 2)
+    known.coarsen(2.7)
+    row = np.c_[np.arange(30.0), np.zeros(30)]
+    for _ in range(50):
+        known.record(row[:-1], row[1:])
+    highest_on_the_route(known)
+    assert not known.walls.divided.any()
+
+
+def test_a_wall_stays_when_the_cells_get_wider():
+    known = paced(wall=True)
+    highest_on_the_route(known)
+    known.coarsen(1.1)
+    assert highest_on_the_route(known) == 4
+
+
+def test_wary_routes_charge_for_rare_cells():
+    # The upper quartile is 100, and the factor is the root of the ratio to it, up to 10.
+    found = routes_module.rarity_costs(np.array([0.1, 25, 100, 100, 400]))
+    assert found.tolist() == pytest.approx([10, 2, 1, 1, 1])
 
 
 def field(width, height):

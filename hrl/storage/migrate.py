@@ -100,6 +100,8 @@ def checkpoint(
 
     version = check_version(description, folder)
     description, tensors, is_old = dict(description), dict(tensors), version == 1
+    if version <= 5:
+        tensors = {name: _with_walls(group) for name, group in tensors.items()}
     if version <= 4:
         for task in _tasks_of(description):
             entries = task.get("action_bounds", [()])[0]
@@ -121,6 +123,16 @@ def checkpoint(
                 _replay_of_format_1(world)
         tensors["resume"] = pack(snapshot)
     return description | {"format_version": FORMAT_VERSION}, tensors
+
+
+def _with_walls(group: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """Up to format 5, a planner's map knew nothing of the inside of its cells."""
+    added = {}
+    for name in (name for name in group if name.endswith("method.map.keys")):
+        walls, none = name.removesuffix("keys") + "walls.", group[name] * 0
+        added |= {f"{walls}{x}": none.clone() for x in ("spanned", "touched")}
+        added |= {f"{walls}divided": none.bool(), f"{walls}steps": none[:, 0].double()}
+    return {**group, **added}
 
 
 def _tasks_of(description: Mapping[str, Any]) -> list[dict[str, Any]]:

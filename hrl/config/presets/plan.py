@@ -1,5 +1,6 @@
 """The preset `plan`: a planner over a learned worker. docs/plan.md explains its values."""
 
+from math import ceil
 from typing import Any
 
 from hrl.config.hierarchy import MOST_PLANNED_ENTRIES
@@ -8,6 +9,7 @@ from hrl.config.presets.rows import ByLevel, Preset, Task, Traits, Values
 _EPISODES = 300  # a run is as long as this many episodes, within the limits of `_fitted`
 _UNKNOWN_HORIZON = 1000
 _WARM_UP = 4000
+_SIMPLE_STEPS = 150_000  # a shorter run gets as many updates, since stopping is learned last
 _SIMPLE_ACTIONS = 5  # an agent with no more actions or action entries is taken to have no gait
 _BESIDE_TILT = 0.25  # the weight of progress; with more, a fast gait is worth its falls
 
@@ -76,20 +78,26 @@ def hinted(traits: Traits) -> Values:
 def _fitted(traits: Traits, algorithm: str) -> Values:
     simple = is_simple(traits)
     fewest, most = (52_000, 324_000) if simple else (100_000, 600_000)
+    fewest *= 2 if traits.position_size == 3 else 1  # a volume takes longer to map
     steps = min(max(_EPISODES * (traits.horizon or _UNKNOWN_HORIZON), fewest), most)
     interval = 16_000 if steps < 120_000 else 48_000 if steps <= 300_000 else 96_000
     values: dict[str, Any] = {
         **(_SIMPLE if simple else _WALKER),
         "total_steps": steps - _WARM_UP,
         "buffer_size": steps,
-        "nb_train_steps": 1 if simple else 4 if steps < 300_000 else 2,
+        "nb_train_steps": ceil(_SIMPLE_STEPS / steps) if simple else 4 if steps < 300_000 else 2,
         "log_interval": interval // 4,
         "eval_interval": interval,
         "save_interval": 2 * interval,
         **hinted(traits),
     }
     if simple and algorithm == "TD3":  # or it sees only full speed, and never learns to stop
-        values |= {"noise": 0.5, "nb_train_steps": 2}
+        values["nb_train_steps"] *= 2
+        values |= (
+            {"q_per_action": ByLevel(False, True)}
+            if traits.discrete
+            else {"noise": 0.5, "output_penalty": 0.1}
+        )
     return values
 
 

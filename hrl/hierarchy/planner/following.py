@@ -16,6 +16,7 @@ from hrl.hierarchy.planner.routes import TIGHT, Routes
 
 HOPS = 3  # the most waypoints that are passed in one decision
 PROGRESS = 0.2  # in cells: getting this much nearer than before counts
+ARRIVAL = 0.25  # of `near`: an agent whose step is longer than a cell sways about its aim
 _TURNS = (2.4, 3.9, 5.5)  # by axis; they make each step aside go another way
 
 
@@ -34,7 +35,7 @@ class Course(NamedTuple):
     waypoint: Tensor  # [N, G]
     located: Tensor  # [N] `waypoint` holds
     homing: Tensor  # [N]
-    arrived: Tensor  # [N] it is within a cell of its aim
+    arrived: Tensor  # [N] it is within a cell of its aim, or a step and a half
     closest: Tensor  # [N] its distance from the waypoint or the aim when it last made progress
     waited: Tensor  # [N] decisions since then
     stalled: Tensor  # [N] in this decision
@@ -101,7 +102,7 @@ def follow(
     moved_on = ~keeps | (~was_homing & passed)
     progressed = moved_on | (left < course.closest - PROGRESS * cell)
     waited = (course.waited + 1).masked_fill(progressed, 0)
-    arrived = homing & (left < cell)
+    arrived = homing & (left < (ARRIVAL * scales.near).clamp(min=cell))
     stalled = (waited >= scales.patience) & ~arrived
     got_away = distance(position, course.stalled_at) > scales.near.clamp(min=cell)
     stalls = course.stalls.masked_fill(got_away, 0) + stalled

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 from hrl.hierarchy.planner.arrays import Arrays
+from hrl.hierarchy.planner.walls import Walls
 
 LINKS_PER_CELL = 12  # on average, at the limit
 COARSER = 1.25  # the factor by which a full map's cells grow
@@ -32,11 +33,14 @@ class Map(Arrays):
         tolls: [M, 2] the sum of the tolls that were measured there, and their number.
         links: [L, 2] pairs of cells between which an agent has stepped, either way.
         recent: [2] the hazard that was added and the entries into cells, both fading.
+        walls: if it is given one, what steps have shown of the inside of each cell.
     """
+
+    walls: Walls | None
 
     def __init__(self, dimensions: int, limit: int, forgiving: bool = False) -> None:
         super().__init__()
-        self._forgiven = MISHAP * forgiving
+        self.is_forgiving, self._forgiven, self.walls = forgiving, MISHAP * forgiving, None
         self.cell, self.counts = np.zeros(()), np.zeros(2, np.int64)  # of cells and of links
         self.keys, self.sums = (
             np.zeros((limit, dimensions), np.int64),
@@ -88,6 +92,9 @@ class Map(Arrays):
         rows = self._make(positions)
         np.add.at(self.sums, rows, positions)
         np.add.at(self.visits, rows, 1)
+        if self.walls and not self.is_forgiving:
+            ends = np.tile(np.stack([before, after]) / self.cell, (1, 2, 1))
+            self.walls.record(rows, ends - self.keys[rows] + 0.5)
         left, entered = rows.reshape(2, -1)
         crossed = left != entered
         self._link(left[crossed], entered[crossed])
@@ -117,6 +124,8 @@ class Map(Arrays):
         self.cell[...] = cell
         self.restored()
         rows = self._make(places)
+        if self.walls:
+            self.walls.move(rows)
         for name in _SUMMED:
             np.add.at(getattr(self, name), rows, old[name])
         np.add.at(self.hazards, rows, old["hazards"] * old["visits"] / self.visits[rows])

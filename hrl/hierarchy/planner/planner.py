@@ -18,6 +18,7 @@ from hrl.hierarchy.planner.pace import JUMP, Pace
 from hrl.hierarchy.planner.recorded import subgoals_for
 from hrl.hierarchy.planner.routes import SURVEY_INTERVAL, Routes, require_position_goals
 from hrl.hierarchy.planner.tolls import Tolls
+from hrl.hierarchy.planner.walls import Walls
 from hrl.hierarchy.sample import Sample
 from hrl.networks.draws import bernoulli, next_seed, uniform
 from hrl.replay.arrays import to_numpy
@@ -51,6 +52,7 @@ class Planner(Method):
         self.worker = Pace(1.0 if is_discrete else self.hierarchy.worker_effort)
         self.tolls = Tolls()
         self.map = Map(self.goals.size, self.hierarchy.map_size, self.hierarchy.map_forgives)
+        self.map.walls = Walls(self.hierarchy.map_size, self.goals.size)
         self.routes = Routes(self.map)
         self._box = 2 * float(self.task_goals.half_range.max())
         self.register_buffer("span", torch.tensor([[3e38], [-3e38]]).repeat(1, self.goals.size))
@@ -280,9 +282,9 @@ class Planner(Method):
         assert sample.target is not None
         ends = sample.observation, sample.windows.after[:, -1]
         before, after = (self.goals.project(x) for x in ends)
-        subgoal = sample.target
-        if sample.is_recorded:
-            subgoal, actor_goal = subgoals_for(sample, self.goals, near, self.levels[-1], generator)
+        subgoal, worker = sample.target, self.levels[-1]
+        if sample.is_recorded or worker.config.is_offline:
+            subgoal, actor_goal = subgoals_for(sample, self.goals, near, worker, generator)
             sample = sample._replace(actor_goal=actor_goal)
         if sample.windows.valid is None:
             spread = near * uniform((len(before), 1), generator)

@@ -13,7 +13,7 @@ from hrl.config.hierarchy import MOST_PLANNED_ENTRIES
 from hrl.errors import UserError
 from hrl.hierarchy.method import Method
 from hrl.hierarchy.planner.arrays import Arrays
-from hrl.hierarchy.planner.map import Map
+from hrl.hierarchy.planner.map import MAX_DANGER, Map
 from hrl.replay.arrays import to_numpy
 
 SURVEY_INTERVAL = 25  # steps
@@ -77,6 +77,7 @@ class Routes(Arrays):
         self.counts = np.zeros(2, np.int64)  # of nodes and of links
         self.places = np.zeros((limit, dimensions), np.float32)
         self.keys, self.links = np.zeros_like(known.keys), np.zeros_like(known.links)
+        self._divided = known.walls.divided if known.walls else np.zeros(known.keys.shape, bool)
         self.costs, self.radii = np.zeros(limit), np.zeros(limit, np.float32)
         self.restored()
 
@@ -100,7 +101,10 @@ class Routes(Arrays):
         self.counts[:], self.keys[:], self.links[:] = known.counts, known.keys, known.links
         self.places[:count] = known.places
         self.restored()
-        open_share = openness(self.around, hazards + np.log2(1 + tolls))
+        if known.walls and not known.is_forgiving:
+            known.walls.survey(known.keys[:count], self.around, max(float(known.cell) / speed, 1))
+        walled = MAX_DANGER * self._divided[:count].any(1)
+        open_share = openness(self.around, hazards + np.log2(1 + tolls) + walled)
         self.costs[:count] = cell_costs(open_share, hazards, tolls)
         radii = TIGHT + 2.6 * open_share**6
         if is_wary:
@@ -127,9 +131,14 @@ class Routes(Arrays):
         return KDTree(self.places[: len(self)])
 
     def _graph(self, costs: np.ndarray) -> csr_array:
-        """[n, n] each link's length times the mean of the `costs` at its ends, both ways."""
+        """[n, n] each link's length times the mean of the `costs` at its ends, both ways.
+
+        A link across a thin wall counts as so long that a route takes it only as a last resort.
+        """
         first, second = self.links[: self.counts[1]].T
         length = np.linalg.norm(self.places[first] - self.places[second], axis=1)
+        walled = self._divided[first] | self._divided[second]
+        length[(walled & (self.keys[first] != self.keys[second])).any(1)] *= 2**MAX_DANGER
         weights = np.tile(length * (costs[first] + costs[second]) / 2, 2)
         return csr_array((weights, (np.r_[first, second], np.r_[second, first])), 2 * (len(self),))
 
