@@ -3,6 +3,8 @@
 One value V(s, g), which needs no actions, sees its goal through a code phi(s, g). The top level
 learns to output the code of the state w that lies some steps ahead, and the worker learns to act on
 that code. Both imitate the data, weighted by the value's advantage.
+
+Unlike OGBench's, the actors exchange codes of length 1, and their outputs are bounded by tanh.
 """
 
 from typing import Any, NamedTuple

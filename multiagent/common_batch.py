@@ -18,6 +18,7 @@ from hrl.learners.off_policy import Batch, ExtraLoss
 from hrl.multiagent.maddpg import (
     CentralOffPolicyAgent,
     as_seen,
+    critic_columns,
     others_after,
     others_at,
 )
@@ -70,9 +71,8 @@ class CommonBatch:
                 member.traced("seen", partial(self._show, member))
 
     def _ends(self, member: CentralOffPolicyAgent) -> Tensor:
-        return Windows(member.replay, 0, self.rows, member.settings.levels[0].n_step).last_rows[
-            :, -1
-        ]
+        n_step = member.settings.levels[0].n_step
+        return Windows(member.replay, 0, self.rows, n_step).last_rows[:, -1]
 
     @torch.no_grad()
     def _show(self, member: CentralOffPolicyAgent) -> Metrics:
@@ -93,8 +93,7 @@ class CommonBatch:
         state, next_state = member.states_around(self.rows, self._ends(member))
 
         def joint(own: Tensor, state: Tensor | None, table: Tensor) -> Tensor:
-            known = [own] if state is None else [own, state]
-            return torch.cat([*known, table[:, :start], table[:, end:]], 1)
+            return critic_columns(own, state, table[:, :start], table[:, end:])
 
         taken, following, current = self.seen
         central = batch._replace(

@@ -132,6 +132,11 @@ def as_seen(agents: OtherAgents, action: Tensor | None, with_inputs: bool) -> Te
     return torch.where(present, torch.cat(columns, -1).to(agents.inputs), 0)
 
 
+def critic_columns(own: Tensor, state: Tensor | None, *others: Tensor) -> Tensor:
+    """[B, J] an agent's own inputs, any global state, and the others `as_seen`."""
+    return torch.cat([own, *([] if state is None else [state]), *others], 1)
+
+
 ByPolicy = list[OtherAgents]
 
 
@@ -228,10 +233,8 @@ class CentralAgent(LearningAgent[L]):
         action_of: Callable[[OtherAgents], Tensor | None] = lambda agents: None,
     ) -> Tensor:
         """[B, J] a critic's inputs, without the agent's own action."""
-        parts = [own] if state is None else [own, state]
-        for agents in others:
-            parts.append(as_seen(agents, action_of(agents), state is None).view(len(own), -1))
-        return torch.cat(parts, 1)
+        seen = (as_seen(x, action_of(x), state is None).view(len(own), -1) for x in others)
+        return critic_columns(own, state, *seen)
 
 
 class CentralOnPolicyAgent(CentralAgent[PolicyGradient], OnPolicyAgent):

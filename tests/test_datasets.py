@@ -21,6 +21,7 @@ from hrl.cli.main import main
 from hrl.errors import UserError
 from hrl.replay.windows import Windows
 from hrl.training import datasets
+from hrl.training.datasets import repeated_at
 
 
 def steps_of(model):
@@ -90,6 +91,7 @@ def with_entry(name, row, value):
         ({"actions": np.array(["left"] * 16)}, "save numbers"),
         ({"infos": np.array([{}] * 16)}, "infos in data.npz is an object array"),
         ({"timeouts": CLEAN["terminals"]}, "has timeouts"),
+        ({"Next_Observations": CLEAN["observations"]}, "has next_observations"),
         ({"terminals": np.zeros(16)}, "holds no episode"),
         ({"terminals": np.ones(16)}, "holds no episode"),
     ],
@@ -147,6 +149,16 @@ def test_a_position_that_the_observation_does_not_repeat_must_be_recorded():
     halves = {"observations/achieved_goal": CLEAN["observations"] / 2}
     before = steps_of(built(saved(**halves), env=Halved)).before[:, 0]
     assert before[:, 2:4].equal(before[:, :2] / 2)
+
+
+def test_entries_that_are_equal_by_chance_are_not_taken_for_the_position():
+    def found(position, state):
+        return repeated_at(np.equal.outer(position, state))
+
+    assert found([7, 0, 0, 1, 0], [7, 0, 0, 1, 0]).tolist() == [0, 1, 2, 3, 4]  # idle buttons
+    assert found([7, 0], [0, 3, 7, 0]).tolist() == [2, 3]
+    assert found([7, 5], [5, 3, 7]).tolist() == [2, 0]
+    assert found([7, 0], [0, 0, 7]) is None
 
 
 def test_rewards_need_to_say_which_steps_terminate():

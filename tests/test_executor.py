@@ -199,6 +199,10 @@ def test_large_integers_stay_exact():
         lambda x: x.norm(p=1, dim=0),
         lambda x: (9 * x).long() & 5,
         lambda x: x**3,
+        lambda x: (x + 1).addmm_(x, x),
+        lambda x: (9 * x).sum(0, dtype=torch.int64),
+        lambda x: (9 * x).cumsum(0, dtype=torch.int64),
+        lambda x: x[0, 0].double() * 0 + 2**24 + 1 > x[0, 0].double() * 0 + 2**24,
     ],
 )
 def test_what_the_executor_lacks_is_left_to_torch(function):
@@ -237,6 +241,14 @@ def test_a_routine_is_compiled_once_for_all_shapes_and_processes(tmp_path, monke
     assert doubled(9) == 18
     monkeypatch.setattr(routines, "Matrix", None)  # so that writing a routine would fail
     assert doubled(70) == 140
+
+
+def test_a_damaged_routine_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("HRL_CACHE", str(tmp_path))
+    jit.Compiler(jit.host())
+    (file,) = tmp_path.rglob("*.bin")
+    file.write_bytes(file.read_bytes()[:100])
+    assert kernel_traces._descends(jit.Compiler(jit.host()))
 
 
 def test_an_unwritable_cache_costs_only_time(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from small_tasks import algorithm_of
-from torch.distributions import Independent, Normal, OneHotCategorical, kl_divergence
+from torch.distributions import Independent, Normal, kl_divergence
 from toys import Counter
 
 from hrl import RLAlgorithm, a2c, merlin, ppo, trpo, vpg
@@ -16,6 +16,7 @@ from hrl.config.on_policy import PPOConfig, TRPOConfig
 from hrl.learners import losses
 from hrl.learners.baselines import LinearBaseline
 from hrl.learners.rollouts import AdvantageBatch, Sequences
+from hrl.networks.heads import MultiCategorical
 from hrl.networks.optim import Adam, flat
 
 T = torch.tensor
@@ -64,7 +65,7 @@ def test_the_objectives(objective, expected):
 
 def test_the_forms_of_the_entropy():
     logits = torch.zeros(1, 2, requires_grad=True)
-    policy = OneHotCategorical(logits=logits)
+    policy = MultiCategorical(logits, logits.shape[-1:])
     plain = losses.entropy_bonus(policy, PPOConfig(ent_coef=0.5))
     config = PPOConfig(ent_coef=0.5, use_softplus_entropy=True, stop_entropy_gradient=True)
     soft = losses.entropy_bonus(policy, config)
@@ -93,7 +94,10 @@ def test_a_clipped_value_gains_nothing_beyond_its_range():
 
 
 def test_tracs_distances():
-    old, new = (OneHotCategorical(T([p])) for p in ([0.5, 0.5, 0], [0.25, 0.75, 0]))
+    old, new = (
+        MultiCategorical(T([p]).log().clamp(min=-1e9), [3])
+        for p in ([0.5, 0.5, 0], [0.25, 0.75, 0])
+    )
     expected = math.log(2) ** 2 + math.log(1.5) ** 2
     assert losses.policy_distance(old, new).item() == pytest.approx(expected)
     old, new = (Independent(Normal(T([[mean]]), 2), 1) for mean in (0.0, 3.0))
@@ -114,7 +118,7 @@ def test_the_linear_baseline_recovers_its_own_features():
 
 
 def test_a_divergence_stays_finite_where_a_probability_rounds_to_zero():
-    old, new = (OneHotCategorical(logits=T([[0.0, x]])) for x in (0, -200))
+    old, new = (MultiCategorical(T([[0.0, x]]), [2]) for x in (0, -200))
     assert losses.kl(old, new).item() == pytest.approx(100 - math.log(2))
 
 

@@ -177,7 +177,7 @@ def test_a_sweep_over_algorithms_is_plotted_against_updates(crossings, capsys):
         ("--policy multi-fcnet --dataset data.npz", "one agent"),
         ("--policy hrl --alg SAC --preset hiro --online_after 0 --dataset data.npz", "no subgoals"),
         ("--policy hrl --no_planner --dataset data.npz", "no subgoals"),
-        ("--alg SAC --online_after 0 --lstm_size 4 --dataset data.npz", "lstm_size cannot"),
+        ("--alg SAC --online_after 0 --lstm_size 4 --dataset data.npz", "used with --dataset"),
         ("--alg GCBC --expectile 0.8 --dataset data.npz", "GCBC does not use expectile"),
         ("--value_own_goal_rate 0.8 --dataset data.npz", "pass 1"),
     ],
@@ -187,6 +187,37 @@ def test_what_cannot_work_is_refused(flags, message, capsys):
     with pytest.raises(SystemExit):
         hrl(f"train recorded:Line {flags}")
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "idle"),
+    [
+        ("Pendulum-v1 --value_own_goal_rate 0.1", "value_own_goal_rate"),
+        ("Pendulum-v1 --alg GCBC --actor_random_goal_rate 0.1", "actor_random_goal_rate"),
+        ("recorded:Line --normalize_returns", "normalize_returns"),
+        ("recorded:Line --policy hrl --alg GCBC --staying_reward 1", "staying_reward"),
+        ("Pendulum-v1 --preset ogbench --layers 8", None),
+    ],
+)
+def test_a_flag_that_the_task_leaves_idle_is_named(words, idle, capsys):
+    hrl(f"collect {words.split()[0]} --controller walk --episodes 2 --out walks.npz")
+    hrl(f"train {words} --dataset walks.npz --total_steps 1 --no_evaluate")
+    said = capsys.readouterr().err
+    assert f"--{idle} has no effect" in said if idle else "no effect" not in said
+
+
+def test_online_a_cloning_worker_imitates_for_where_it_went(crossings):
+    model = built(crossings, "GCBC", Cross, "hrl", {"online_after": 0}, layers=[8])
+    model.learn(400, seed=0, initial_exploration_steps=100)
+    agent = model._policy
+    sample = agent.controller.method.relabel(agent.batches.draw(1), agent.batches.generator)
+    assert not sample.is_recorded
+    position = agent.controller.method.goals.project(sample.observation)
+    # A nearby subgoal of the critics is random, and the actor's is never that one.
+    assert (sample.actor_goal != sample.target).any(1).float().mean() > 0.4
+    assert (sample.actor_goal - position).norm(
+        dim=1
+    ).max() < 40 * agent.controller.method.worker.near
 
 
 def test_hiql_needs_goals():

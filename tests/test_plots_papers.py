@@ -81,3 +81,11 @@ def test_aggregates_scale_each_task_to_its_range_and_leave_out_incomplete_curves
     assert {row["IQM"] for row in table("runs", "--aggregate", "--y", "success_rate")} == {0.5}
     with pytest.raises(SystemExit):
         plot("runs", "--aggregate", "--x", "total/duration")
+
+
+def test_a_task_that_no_run_solved_scores_zero(capsys):
+    for seed in range(2):
+        write_evaluations(write_run(f"runs/{seed}", [0], seed=seed), [-500, -500])
+    (row,) = table("runs", "--aggregate")
+    assert (row["IQM"], row["mean"]) == (0, 0)
+    assert "counts as 0" in capsys.readouterr().err

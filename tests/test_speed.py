@@ -133,11 +133,16 @@ def test_the_executor_gives_the_numbers_of_plain_torch_on_policy(algorithm, env,
     def learned():
         model = OffPolicyRLAlgorithm(policy_class("fcnet", algorithm), env, nb_rollout_steps=40)
         model.learn(80, seed=3)
-        return tensors(model)
+        return model
 
+    monkeypatch.setattr(kernel_traces, "PAYING_CALLS", 1)
     quick = learned()
+    (learner,) = quick._policy.learners.values()
+    step = learner._value_step if algorithm == "TRPO" else learner._policy_step
+    assert step._traces
+    assert all(trace.kernels for _, trace in step._traces.values())
     monkeypatch.setattr(kernel_traces, "_can_record", lambda: False)
-    torch.testing.assert_close(quick, learned(), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(tensors(quick), tensors(learned()), rtol=1e-3, atol=1e-4)
 
 
 def differing(*_, **__):

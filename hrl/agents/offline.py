@@ -1,12 +1,16 @@
 """The agent of the algorithms that can learn from recorded data alone."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from hrl.agents.batches import Batches
 from hrl.agents.off_policy import OffPolicyAgent
 from hrl.agents.rewards import Rewards
+from hrl.config.fields import options
 from hrl.config.offline import ExpectileConfig, GCBCConfig
+from hrl.errors import warn
 from hrl.hierarchy.sample import Sample
 from hrl.replay.goals import Goals, draw_goals
 from hrl.replay.windows import Windows
@@ -57,3 +61,13 @@ class OfflineAgent(OffPolicyAgent):
 
     batches_class = HindsightBatches
     batches: HindsightBatches
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        config = self.settings.levels[0]
+        if self.controller.context is None:
+            rates = {k: x for k, x in options(type(config)).items() if k.endswith("_goal_rate")}
+            for name in (k for k, x in rates.items() if getattr(config, k) != x.default):
+                warn(f"--{name} has no effect on a task without goals")
+        elif self.settings.experience.normalize_returns and not self.settings.hierarchy:
+            warn("--normalize_returns has no effect on a task with goals, where each step costs 1")

@@ -106,6 +106,7 @@ class Option:
         follows: a preset's value for it was tuned together with these, and gives way when one of
             the named settings really changes, or one of the conditions stops holding.
         published: it switches on a published method, which keeps h-baselines' defaults.
+        essential: no preset can be tried without its typed value.
         external: it names a module or a file, so it is never taken from a stored run.
         transient: it belongs to one invocation, so it is never taken from a stored run either.
         common: the short `--help` shows it.
@@ -128,6 +129,7 @@ class Option:
     at: Any = None
     follows: Sequence[str | When] = ()
     published: bool = False
+    essential: bool = False
     external: bool = False
     transient: bool = False
     common: bool = False

@@ -1,7 +1,7 @@
 """Settings of a goal-conditioned hierarchy."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from hrl.config.fields import Config, Effect, When, given, on, one_each, setting
 from hrl.config.learner import ON_POLICY, RELABELS, TOP_IS_ON_POLICY
@@ -9,7 +9,11 @@ from hrl.errors import UserError
 
 MOST_PLANNED_ENTRIES = 3  # of a position that the planner can map
 _MAPS = When(lambda planner, planner_loss: planner or planner_loss, "--planner or --planner_loss")
-_MAY_ENCODE = When(lambda method, algorithm: method or algorithm == "HIQL", "--method or HIQL")
+_MAY_ENCODE = When(lambda method, encodes: method or encodes, "--method or HIQL")
+_REWARDED = When(
+    lambda has_critics, is_offline: has_critics or not is_offline,
+    "a worker that learns from rewards",
+)
 _REWARD_FORMS = ("negative_distance", "non_negative_distance", "exp_negative_distance", "progress")
 INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD_FORMS), "sparse")
 
@@ -18,7 +22,9 @@ INTRINSIC_REWARD_TYPES = (*_REWARD_FORMS, *(f"scaled_{form}" for form in _REWARD
 class HierarchyConfig(Config):
     """The levels, their subgoals, and the methods that train them."""
 
-    num_levels: int = setting(2, ge=2, le=100, effect=Effect.MEANING, common=True)
+    encodes: ClassVar[bool] = False  # the algorithm's own subgoal is a code
+
+    num_levels: int = setting(2, ge=2, le=100, effect=Effect.MEANING, essential=True, common=True)
     """The number of levels in the hierarchy, the worker included."""
     meta_period: int | tuple[int, ...] = setting(10, ge=1, common=True)
     """The number of decisions that a level takes on one subgoal. Give one value, or one per lower
@@ -32,9 +38,9 @@ class HierarchyConfig(Config):
     ahead, and to the left."""
     intrinsic_reward_type: str = setting("negative_distance", choices=INTRINSIC_REWARD_TYPES)
     """The intrinsic reward that the lower levels learn from."""
-    intrinsic_reward_scale: float | tuple[float, ...] = setting(1.0, gt=0)
+    intrinsic_reward_scale: float | tuple[float, ...] = setting(1.0, gt=0, needs=[_REWARDED])
     """Multiply the intrinsic rewards by this. Give one value, or one per lower level."""
-    cost_key: str | None = setting(None)
+    cost_key: str | None = setting(None, needs=[_REWARDED])
     """The observation key of a cost, which is subtracted from each step's scaled intrinsic
     reward."""
     planner: bool = setting(False, effect=Effect.MEANING)
@@ -42,7 +48,7 @@ class HierarchyConfig(Config):
     worker_effort: float | None = setting(None, gt=0, le=1, needs=[on("planner")])
     """The share of the range of actions that a planner's worker uses. If unset it is 1, or 0.25
     for a robot that gains control only with that."""
-    staying_reward: float = setting(1.5, ge=0, needs=[on("planner")])
+    staying_reward: float = setting(1.5, ge=0, needs=[on("planner"), _REWARDED])
     """What a planner's worker earns on its subgoal, in multiples of the reward for running at full
     speed. More makes it stop more exactly, and less makes it learn a gait sooner."""
     planner_loss: float = setting(0.0, ge=0, follows=["position_goals", "goal_indices"])

@@ -29,6 +29,7 @@ _LSTM = When(
     reason="the LSTM does not read convolutional features",
 )
 _MERLIN = on("memory_slots", "MERLIN").because("it has its own networks")
+_RECORDED = given("dataset").because("it works on steps as they are collected")
 _RESCALED = on("normalize_rewards").because("recomputed rewards would not be rescaled alike")
 _OTHER_REWARDS = [
     on("normalize_rewards").because("both rescale the reward"),
@@ -162,14 +163,17 @@ class ExperienceConfig(Config):
         1,
         ge=1,
         effect=Effect.MEANING,
-        excludes=[HIERARCHICAL.because("--meta_period sets the length of its decisions")],
+        excludes=[
+            HIERARCHICAL.because("--meta_period sets the length of its decisions"),
+            _RECORDED,
+        ],
     )
     """The number of steps for which a flat policy repeats each action, as one decision."""
     buffer_size: int = setting(200_000, ge=1, needs=[COLLECTS], common=True)
     """The capacity of the replay buffer, in environment steps."""
     normalize_observations: bool = setting(False, effect=Effect.MEANING, common=True)
     """Standardise observations by their running mean and standard deviation."""
-    normalize_rewards: bool = setting(False)
+    normalize_rewards: bool = setting(False, excludes=[_RECORDED])
     """Divide rewards by their running standard deviation, in each environment and task."""
     normalize_returns: bool = setting(False, excludes=_OTHER_REWARDS)
     """Scale the rewards of each minibatch by the size of the discounted returns so far, so that
@@ -266,7 +270,7 @@ class LevelConfig(Config):
     )
     """The number of consecutive decisions in each sample, all of which are trained on. If unset, it
     is 8 with --td_lambda or --lstm_size, and otherwise 1."""
-    prioritized_replay: bool = setting(False, excludes=_SAMPLE_NOTHING)
+    prioritized_replay: bool = setting(False, excludes=[*_SAMPLE_NOTHING, _RECORDED])
     """Use prioritised experience replay, which samples by the last TD error."""
     priority_exponent: float = setting(0.7, ge=0, le=1, needs=[on("prioritized_replay")])
     """The exponent alpha of the TD error in a priority."""
@@ -274,9 +278,9 @@ class LevelConfig(Config):
     """The exponent beta of the importance-sampling weights; 1 corrects the bias fully."""
     normalize_importance: bool = setting(False, needs=[on("prioritized_replay")])
     """Divide the importance-sampling weights by the largest in the minibatch."""
-    whole_buffer: bool = setting(False, needs=[~ON_POLICY])
+    whole_buffer: bool = setting(False, needs=[~ON_POLICY], excludes=[_RECORDED])
     """Each update trains on the whole replay buffer."""
-    clear_buffer: bool = setting(False, needs=[~ON_POLICY])
+    clear_buffer: bool = setting(False, needs=[~ON_POLICY], excludes=[_RECORDED])
     """Empty the replay buffer after each round of updates."""
     min_value: float | None = setting(None, lt=0)
     """Clip next values and TD targets between this and 0, as HAC bounds its Q-values."""
@@ -307,7 +311,7 @@ class LevelConfig(Config):
         excludes=[_STOCHASTIC.because("a clipped action has no probability density")],
     )
     """The function that squashes a continuous action into its bounds."""
-    lstm_size: int = setting(0, ge=0, effect=Effect.SHAPE)
+    lstm_size: int = setting(0, ge=0, effect=Effect.SHAPE, excludes=[_RECORDED])
     """The number of units of an LSTM in the actor and in each critic."""
     stored_state: bool = setting(True, needs=[on("lstm_size")])
     """A sequence starts from the recurrent state that was stored with it, and not from zeros."""

@@ -81,6 +81,7 @@ class HIQLConfig(ExpectileConfig):
 
     subgoal_steps: int = setting(25, ge=1)
     """The number of steps from a state to the one that HIQL takes as its subgoal."""
+    actor_random_goal_rate: float = like(GCBCConfig, "actor_random_goal_rate", 0.2)
     expectile: float = like(ExpectileConfig, "expectile", 0.7)
     critic_lr: float = like(LevelConfig, "critic_lr", 3e-4)
     tau: float = like(LevelConfig, "tau", 0.005)
@@ -142,5 +143,7 @@ class CodedHierarchyConfig(HierarchyConfig):
     _unused: ClassVar[tuple[str, ...]] = all_but(
         HierarchyConfig, "num_levels", "meta_period", "code_size"
     )
-    num_levels: int = setting(2, ge=2, le=2)
+    encodes = True
+
+    num_levels: int = setting(2, ge=2, le=2, essential=True)
     meta_period: int | tuple[int, ...] = like(HierarchyConfig, "meta_period", 1)

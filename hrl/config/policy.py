@@ -16,7 +16,6 @@ from hrl.config.algorithms import (
     with_effect,
 )
 from hrl.config.fields import (
-    Conflict,
     Effect,
     one_each,
     options,
@@ -35,10 +34,6 @@ HINT = "hint_"  # begins the keys of an observation that are read only if a sett
 _OF_A_LEARNED_TOP = (
     *("frontier_rate", "planner_loss", "off_policy_corrections", "hindsight", "pretrain_worker"),
     *("connected_gradients", "centralized_value_functions", "use_fingerprints"),
-)
-_NEED_THE_RING = (  # they read what only replay stores, or change steps as it stores them
-    *("lstm_size", "action_repeat", "prioritized_replay", "whole_buffer", "clear_buffer"),
-    "normalize_rewards",
 )
 
 
@@ -189,10 +184,8 @@ def check_dataset(settings: PolicySettings, loop: LoopConfig) -> None:
         )
     if hierarchy and not (hierarchy.planner or ALGORITHMS[algorithm].no_flat):
         raise UserError("a data set holds no subgoals to learn from; use --preset plan or HIQL")
-    kwargs = settings.to_kwargs()
-    for name in _NEED_THE_RING:
-        if kwargs.get(name, SETTINGS[name].default) != SETTINGS[name].default:
-            raise Conflict(f"{name} cannot be used with --dataset; leave it out", [name])
+    for groups in settings.by_level:
+        refuse_conflicts([*groups, loop])
 
 
 def flags_to_match(ours: PolicySettings, theirs: PolicySettings) -> str:

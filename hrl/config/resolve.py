@@ -17,8 +17,6 @@ from hrl.config.presets.rows import ByLevel, ByPeriod, ByRole, Preset, Task, Val
 from hrl.config.run import CommandConfig, LoopConfig, RunConfig
 from hrl.errors import UserError
 
-_ESSENTIAL = ("alg", "num_levels", "dataset", "online_after")  # no preset can be tried without them
-
 
 class Request(NamedTuple):
     """A task, a kind of policy, and the settings that were typed or assigned."""
@@ -194,7 +192,7 @@ def _choice_from(row: Preset, arm: Request, dropped: set[str]) -> Choice:
 def _displaced(row: Preset, arm: Request) -> set[str]:
     """The row's settings that conflict with what was typed, or that follow something changed."""
     offered = _values_of(row, arm).keys() - arm.typed.keys()
-    untouched = arm._replace(typed={k: v for k, v in arm.typed.items() if k in _ESSENTIAL})
+    untouched = arm._replace(typed={k: v for k, v in arm.typed.items() if SETTINGS[k].essential})
     dropped: set[str] = set()
     while offered - dropped:
         try:

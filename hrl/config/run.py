@@ -25,7 +25,7 @@ _TRANSIENT: dict[str, Any] = {"effect": Effect.NOTHING, "transient": True}
 class CommandConfig(Config):
     """What the training command does."""
 
-    alg: str = setting("TD3", common=True)
+    alg: str = setting("TD3", essential=True, common=True)
     """The algorithm, in any letter case: TD3, SAC, DDPG, SARSA or DQN (off-policy); VPG, A2C, PPO,
     TRPO, TRAC or MERLIN (on-policy); VDN, QMIX, FACMAC, IPPO or MAPPO (for teams); GCBC, IQL or
     HIQL (offline; IQL is the default with --dataset); MAML-PPO or MAML-TRPO; OWN or OWN-REPLAY,
@@ -76,10 +76,10 @@ class RunConfig(Config):
 class LoopConfig(Config):
     """Data collection, updates, evaluation and hardware."""
 
-    dataset: str | None = setting(None, external=True, verbatim=True, common=True)
+    dataset: str | None = setting(None, essential=True, external=True, verbatim=True, common=True)
     """Learn from these recorded episodes: an .npz file in OGBench's format, or the folder of a
     Minari data set. The environment then serves only for its spaces and for evaluation."""
-    online_after: int | None = setting(None, ge=0, excludes=[~given("dataset")])
+    online_after: int | None = setting(None, ge=0, essential=True, excludes=[~given("dataset")])
     """After this many updates on --dataset, go on in the environment for the rest of --total_steps.
     Half of the minibatches still come from the data."""
     nb_train_steps: int = setting(1, ge=0, needs=[COLLECTS])

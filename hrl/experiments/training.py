@@ -76,13 +76,13 @@ def run_spec(spec: RunSpec, place: Path | NewRunIn, resume: bool) -> None:
 def _callback_of(spec: RunSpec) -> "Callback | None":
     """The function that `--callback` names. This imports its module."""
     from hrl.hierarchy.compose import code_named
+    from hrl.training.monitor import with_log_dir
 
     if (name := spec.command.callback) is None:
         return None
     function = code_named("callback", name, "on_row")
     try:
-        parameters = signature(function)
-        parameters.bind("", {}, **dict.fromkeys(parameters.parameters.keys() & {"log_dir"}))
+        signature(with_log_dir(function, None)).bind("", {})
     except (TypeError, ValueError):
         raise UserError(f"callback {name} is no function of (log, row); name one") from None
     return function

@@ -8,13 +8,11 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, OneHotCategorical, kl_divergence
+from torch.distributions import Distribution, kl_divergence
 from torch.nn import functional as F
 
 from hrl.config.on_policy import OnPolicyConfig
 from hrl.networks.heads import MultiCategorical
-
-Categorical = OneHotCategorical | MultiCategorical
 
 
 def _plus(value: Tensor, bonus: Tensor | None) -> Tensor:
@@ -135,13 +133,13 @@ def value_error(value: Tensor, old: Tensor, target: Tensor, clip: float | None) 
 
 def kl(old: Distribution, new: Distribution) -> Tensor:
     """[N] KL(old || new). Torch's categorical KL is infinite once a probability rounds to 0."""
-    if isinstance(old, Categorical) and isinstance(new, Categorical):
+    if isinstance(old, MultiCategorical) and isinstance(new, MultiCategorical):
         return (old.probs * (old.logits - new.logits)).sum(-1)
     return kl_divergence(old, new)
 
 
 def policy_distance(old: Distribution, new: Distribution) -> Tensor:
     """[N] TRAC's squared distance: that of the log probabilities, or a Gaussian's symmetric KL."""
-    if isinstance(old, Categorical) and isinstance(new, Categorical):
+    if isinstance(old, MultiCategorical) and isinstance(new, MultiCategorical):
         return ((old.logits - new.logits) * (old.probs + new.probs > 0)).square().sum(-1)
     return kl(old, new) + kl(new, old)

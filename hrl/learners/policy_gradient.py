@@ -51,7 +51,9 @@ class PolicyGradient(BaseLearner):
             self.actor_optimiser = self.optimiser(chain(*named), config.learning_rate)
         if not config.learns_values_jointly:
             self.critic_optimiser = self.baseline_optimiser(self.baseline)
-        self._policy_step = self._traced(self._adam_step, config.n_opt_epochs)
+        self._policy_step = self._traced(
+            self._adam_step, config.n_opt_epochs * config.n_minibatches
+        )
         fit = partial(value_step, self.baseline, self.critic_optimiser)
         self._value_step = self._traced(fit, config.vf_iters)
 
@@ -75,9 +77,9 @@ class PolicyGradient(BaseLearner):
         jointly = self.config.learns_values_jointly
         return {"actor": self.actor} | ({"baseline": self.baseline} if jointly else {})
 
-    def _traced(self, step: GradientStep, epochs: int) -> GradientStep:
+    def _traced(self, step: GradientStep, calls: int) -> GradientStep:
         is_dynamic = any(self.config.network_spec.factories) or self.generator.device.type != "cpu"
-        return step if is_dynamic else Traced(step, repeats=epochs > 1)
+        return step if is_dynamic else Traced(step, calls)
 
     def initialise(self, seed: int) -> None:
         super().initialise(seed)

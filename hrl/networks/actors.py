@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.distributions import Distribution, Independent, Normal, OneHotCategorical
+from torch.distributions import Distribution, Independent, Normal
 from torch.nn import functional as F
 
 from hrl.config.learner import LevelConfig, SACConfig, SARSAConfig, TD3Config
@@ -335,10 +335,7 @@ class SoftmaxActor(DistributionActor, DiscreteActor):
     """A categorical distribution over the allowed actions."""
 
     def distribution(self, outputs: Tensor, inputs: Tensor) -> Distribution:
-        logits = self.masked(outputs, inputs)
-        if len(self.heads) > 1:
-            return MultiCategorical(logits, self.heads)
-        return OneHotCategorical(logits=logits, validate_args=False)
+        return MultiCategorical(self.masked(outputs, inputs), self.heads)
 
     def exploit(self, inputs: Tensor, generator: Generator | None) -> Tensor:
         if not self.config.sample_actions:

@@ -42,7 +42,7 @@ T = TypeVar("T", Tensor, None)
 Rows = TypeVar("Rows", bound=tuple[Tensor, ...])
 Buffers = dict[int, list[Any]]  # blocks of memory, by size
 
-KEPT_SIZES = 4
+KEPT_SIZES, PAYING_CALLS = 4, 32
 MAX_CALLS, MAX_BYTES = 5000, 2**29  # a longer function is not worth the memory
 
 # These read nothing of a tensor but its shape.
@@ -108,13 +108,15 @@ class Traced(Generic[Rows]):
     """Traces a `function` of a named tuple of tensors, once for each batch size.
 
     Args:
-        repeats: whether a size comes several times in a row. If not, one is traced only once it has
-            recurred, and without the executor, since a resumed run does not know what came before.
+        calls: how many come in a row. If they are too few to pay for a recording, a size is traced
+            only once it has come often, and without the executor, since a resumed run does not know
+            what came before.
     """
 
-    def __init__(self, function: Callable[[Rows], dict[str, Tensor]], repeats: bool) -> None:
-        self._function, self._repeats = function, repeats
+    def __init__(self, function: Callable[[Rows], dict[str, Tensor]], calls: int) -> None:
+        self._function, self._repeats = function, calls >= PAYING_CALLS
         self._traces: dict[int, tuple[Rows, KernelTrace] | None] = {}
+        self._seen: dict[int, int] = {}
 
     def __call__(self, rows: Rows) -> dict[str, Tensor]:
         if not _can_record():
@@ -122,8 +124,9 @@ class Traced(Generic[Rows]):
         size = len(rows[0])
         if size not in self._traces:
             self._traces = dict([*self._traces.items(), (size, None)][-KEPT_SIZES:])
-            if not self._repeats:
-                return self._function(rows)
+        self._seen = {k: self._seen.get(k, 0) + (k == size) for k in self._traces}
+        if not self._repeats and self._seen[size] <= PAYING_CALLS:
+            return self._function(rows)
         if (known := self._traces[size]) is None:
             fixed = tree_map_only(Tensor, torch.clone, rows)
             trace = KernelTrace(partial(self._function, fixed), exact=not self._repeats)
@@ -168,8 +171,15 @@ def _compiler() -> Compiler | None:
     with suppress(ImportError, OSError, RuntimeError):  # as where no memory may hold new code
         from hrl.runtime.executor import jit
 
-        if (processor := jit.host()) and _descends(compiler := jit.Compiler(processor)):
+        if not (processor := jit.host()):
+            return None
+        if _descends(compiler := jit.Compiler(processor)):
             return compiler
+    warnings.warn(
+        "llvmlite does not work here, so updates are slower and round differently; install the "
+        "llvmlite in hrl's constraints.txt",
+        stacklevel=2,
+    )
     return None
 
 

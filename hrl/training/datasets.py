@@ -49,6 +49,18 @@ def open_recording(name: str) -> Recording:
     return open_npz(path)
 
 
+def repeated_at(repeats: np.ndarray) -> np.ndarray | None:
+    """[G] the state's entry for each of the position's, from [G, S] which were always equal.
+
+    Entries that did not change are equal by chance, so a match must be in one piece or unique.
+    """
+    size, width = repeats.shape
+    for first in range(width - size + 1):
+        if repeats.diagonal(first).all():
+            return first + np.arange(size)
+    return repeats.argmax(1) if (repeats.sum(1) == 1).all() else None
+
+
 class Loader:
     """Reads a recording for the agent of `envs`. Making one checks all that the file declares."""
 
@@ -153,9 +165,9 @@ class Loader:
             state = [i for i in stored if i < position[0]]
             seen = np.array([step.observation[0] for *_, step in random_steps(self._envs)])
             repeats = (seen[:, position, None] == seen[:, None, state]).all(0)
-            if not repeats.any(1).all():
+            if (found := repeated_at(repeats)) is None:
                 self._require(_ACHIEVED, None, f", and {OBSERVATIONS} do not repeat the position")
-            entries[position] = entries[state][repeats.argmax(1)]
+            entries[position] = entries[state][found]
         if goal and _DESIRED not in self._stored:
             entries[goal] = entries[position]
         return entries

@@ -4,13 +4,15 @@ import math
 import shlex
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from inspect import signature
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from hrl.agents.base import Agent
 from hrl.agents.maml import MAMLAgent
@@ -110,11 +112,12 @@ class History:
 Callback = Callable[..., bool | None]
 
 
-def _parameters(function: Callback) -> Collection[str]:
-    try:
-        return signature(function).parameters
-    except ValueError:  # some of Python's own functions have none
-        return ()
+def with_log_dir(callback: Callback, log_dir: Path | None) -> Callback:
+    """The callback, given the run's directory if it has a parameter for that."""
+    with suppress(ValueError):  # some of Python's own functions have no signature
+        if "log_dir" in signature(callback).parameters:
+            return partial(callback, log_dir=log_dir)
+    return callback
 
 
 class Monitor:
@@ -196,8 +199,8 @@ class Monitor:
         """Run the clock and the display around the loop, and save if the loop is interrupted."""
         iteration = self._loop.nb_rollout_steps
         self._epoch_steps = max(round(run.log_interval / iteration), 1) * iteration
-        if callback and "log_dir" in _parameters(callback):
-            callback = partial(callback, log_dir=self.directory and self.directory.path)
+        folder = self.directory.path if self.directory else None
+        callback = callback and with_log_dir(callback, folder)
         self._run, self._collector = run, collector
         self._callback, self._tracker = callback, tracker
         self._started, self._stopped = time.perf_counter() - self._seconds, False
@@ -359,8 +362,8 @@ class Monitor:
     def _run_callback(self, log: str, row: dict[str, float]) -> None:
         if self._tracker:
             self._tracker.log(log, row)
-        if self._callback is not None and self._callback(log, dict(row)):
-            self._stopped = True
+        answer = self._callback and self._callback(log, dict(row))
+        self._stopped |= answer is True or answer is np.True_  # and not a count, as of `write`
 
 
 def try_checkpoint(make: Callable[[], Checkpoint], directory: RunDirectory) -> None:

@@ -37,16 +37,24 @@ class Tracker(ABC):
     def _send(self, metrics: dict[str, float], step: int) -> None: ...
 
     @abstractmethod
-    def finish(self, failed: bool) -> None: ...
+    def finish(self, status: str) -> None:
+        """`status` is FINISHED, FAILED or KILLED."""
 
     def log(self, name: str, row: Mapping[str, float]) -> None:
-        """Send a row of the log `train` or `eval_<N>`. A failure must not end the training."""
+        """Send a row of the log `train` or `eval_<N>`."""
         prefix, step = ("", row[STEP]) if name == "train" else (f"{name}/", row["total_step"])
-        try:
-            with globals_kept():
-                self._send({prefix + k: v for k, v in row.items() if math.isfinite(v)}, int(step))
-        except Exception as error:
-            warn(f"the tracker did not take step {int(step):,} ({error}); {name}.csv has it")
+        with _unfailing(f"step {int(step):,}", f"{name}.csv"):
+            self._send({prefix + k: v for k, v in row.items() if math.isfinite(v)}, int(step))
+
+
+@contextmanager
+def _unfailing(what: str, where: str) -> Iterator[None]:
+    """A tracker's failure must not end the training, or hide the run's own error."""
+    try:
+        with globals_kept():
+            yield
+    except Exception as error:
+        warn(f"the tracker did not take {what} ({error}); {where} has it")
 
 
 def _settings(record: Record) -> dict[str, Any]:
@@ -81,8 +89,8 @@ class WeightsAndBiases(Tracker):
     def _send(self, metrics: dict[str, float], step: int) -> None:
         self._run.log(metrics | {STEP: step})
 
-    def finish(self, failed: bool) -> None:
-        self._run.finish(exit_code=int(failed))
+    def finish(self, status: str) -> None:
+        self._run.finish(exit_code={"FINISHED": 0, "FAILED": 1, "KILLED": 255}[status])
 
 
 class MLflow(Tracker):
@@ -113,8 +121,8 @@ class MLflow(Tracker):
         rows = [Metric(allowed.sub("_", name), value, now, step) for name, value in metrics.items()]
         self._client.log_batch(self.id, metrics=rows)
 
-    def finish(self, failed: bool) -> None:
-        self._client.set_terminated(self.id, "FAILED" if failed else "FINISHED")
+    def finish(self, status: str) -> None:
+        self._client.set_terminated(self.id, status)
 
 
 TRACKERS: dict[str, type[Tracker]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
@@ -153,10 +161,13 @@ def tracking(name: str | None, directory: RunDirectory | None) -> Iterator[Track
     for log, rows in () if known else directory.logs().items():
         for row in rows:
             tracker.log(log, row)
-    failed = True
+    status = "FAILED"
     try:
         yield tracker
-        failed = False
+        status = "FINISHED"
+    except KeyboardInterrupt:
+        status = "KILLED"
+        raise
     finally:
-        with globals_kept():
-            tracker.finish(failed)
+        with _unfailing("the run's end", "its folder"):
+            tracker.finish(status)

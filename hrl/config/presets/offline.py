@@ -16,20 +16,26 @@ def _lasting(updates: int, evaluations: int = 4) -> Values:
     }
 
 
-def _flat(traits: Traits, algorithm: str) -> Values:
-    if traits.goal and not traits.one_task:
+def _has_goals(traits: Traits) -> bool:
+    return traits.goal and not traits.one_task
+
+
+def _flat(traits: Traits, _: str) -> Values:
+    if _has_goals(traits):
         return {"goal_encoding": "offset"}
     # Normalised returns are about 5, where those of the paper's tasks are about 100.
-    rewards = {"normalize_returns": True, "awr_temperature": 60.0, "expectile": 0.7}
-    return rewards if algorithm == "IQL" else {}
+    return {"normalize_returns": True, "awr_temperature": 60.0, "expectile": 0.7}
 
 
-def _worker(traits: Traits, algorithm: str) -> Values:
+def _worker(traits: Traits, _: str) -> Values:
     if plan.is_simple(traits):
         return {**_lasting(10_000, 2), "layers": [64, 64], **plan.hinted(traits)}
     # A gait has to stay close to the recorded one, and a fall costs more over a longer horizon.
-    gait = {"gamma": 0.98, "awr_temperature": 0.3}
-    return {**_lasting(60_000), **plan.hinted(traits), **(gait if algorithm == "IQL" else {})}
+    return {**_lasting(60_000), **plan.hinted(traits), "gamma": 0.98, "awr_temperature": 0.3}
+
+
+def _published_goals(traits: Traits, _: str) -> Values:
+    return {"actor_random_goal_rate": 0.0} if _has_goals(traits) else {}
 
 
 _WORKER = {"goal_encoding": "direction", "actor_random_goal_rate": 0.0}
@@ -46,7 +52,6 @@ _PUBLISHED = {
     "actor_lr": 3e-4,
     "final_lr_scale": 1.0,
     "actor_average_rate": 0.0,
-    "actor_random_goal_rate": 0.0,
 }
 _PUBLISHED_VALUES = _PUBLISHED | {"critic_lr": 3e-4, "tau": 0.005}
 
@@ -63,6 +68,7 @@ ROWS = [
         "ogbench",
         "fcnet",
         {"GCBC": _PUBLISHED, "IQL": _PUBLISHED_VALUES | {"actor_loss": "ddpg_bc"}},
+        fitted=_published_goals,
     ),
-    Preset("ogbench", "hrl", {"HIQL": _PUBLISHED_VALUES}),
+    Preset("ogbench", "hrl", {"HIQL": _PUBLISHED_VALUES}, fitted=_published_goals),
 ]

@@ -64,6 +64,9 @@ def across_tasks(curves: Sequence[Curve], is_rate: bool) -> list[Aggregate]:
     for task in {curve.group.task for curve in curves}:
         logged = np.concatenate([s.y for c in curves if c.group.task == task for s in c.series])
         ranges[task] = np.array([0, 1] if is_rate else [logged.min(), logged.max()], float)
+        if not np.ptp(ranges[task]):
+            warn(f"every run on {task} logged the same score throughout, which counts as 0")
+            ranges[task][1] = np.inf
     found = []
     for label in dict.fromkeys(curve.group.label for curve in curves):
         own = {c.group.task: c.final_scores() for c in curves if c.group.label == label}

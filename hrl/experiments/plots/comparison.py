@@ -105,9 +105,10 @@ class Plot:
         if self.threshold is not None and not math.isfinite(self.threshold):
             raise UserError(f"--threshold is {self.threshold}; give a finite score")
         if self.aggregate:
-            unused = {"use_eval": self.use_eval, "x": self.x, "threshold": self.threshold}
-            unused |= {"show": self.show, "stat": self.stat != "mean", "band": self.band != "ci"}
-            for name in (name for name, value in unused.items() if value not in (None, False)):
+            unused = {x: getattr(self, x) is not None for x in ("x", "xlabel", "threshold")}
+            unused |= {x: getattr(self, x) for x in ("use_eval", "seeds", "show")}
+            unused |= {"stat": self.stat != "mean", "band": self.band != "ci"}
+            for name in filter(unused.get, unused):
                 raise UserError(f"--aggregate makes a figure of its own; drop --{name}")
         for flag, path, endings in (
             ("--out", self.out, (".png", ".svg", ".pdf")),

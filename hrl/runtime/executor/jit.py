@@ -16,6 +16,8 @@ from hrl.runtime.cache import cached
 from hrl.runtime.executor import routines
 from hrl.runtime.executor.vectors import Code
 
+DIGEST_BYTES = 32
+
 
 class Processor(NamedTuple):
     """What the routines are compiled for."""
@@ -39,6 +41,10 @@ def host() -> Processor | None:
         return None
     is_wide = features.get("avx512f") and features.get("avx512bw")
     return Processor(name, features.flatten(), *((16, 4) if is_wide else (8, 2)))
+
+
+def _sealed(code: bytes) -> bytes:
+    return sha256(code).digest() + code
 
 
 class Compiler:
@@ -73,14 +79,15 @@ class Compiler:
             module = binding.parse_assembly(code.text())
             module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
             module.verify()
-            return self._machine.emit_object(module)
+            return _sealed(self._machine.emit_object(module))
 
         try:
-            data = cached(
-                "routines", [self._version, self.processor, name], ".o", compiled
-            ).read_bytes()
+            path = cached("routines", [self._version, self.processor, name], ".bin", compiled)
+            if (data := path.read_bytes()) != _sealed(data[DIGEST_BYTES:]):
+                path.unlink()  # damaged code would crash the process
+                data = compiled()
         except (UserError, OSError):  # without a cache, each run spends a second on compiling
             data = compiled()
-        self._engine.add_object_file(binding.ObjectFileRef.from_data(data))
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(data[DIGEST_BYTES:]))
         self._engine.finalize_object()
         return self._engine.get_function_address(name)

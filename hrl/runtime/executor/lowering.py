@@ -74,6 +74,8 @@ def _product(program: Program, result: Tensor, self: Tensor, mat2: Tensor) -> No
 
 
 def _addmm(program: Program, result: Tensor, self: Tensor, mat1: Tensor, mat2: Tensor) -> None:
+    if result.untyped_storage().data_ptr() == self.untyped_storage().data_ptr():
+        raise Unsupported
     _product(program, result, mat1, mat2)
     program.map("plus", result, result, self)
 
@@ -82,6 +84,11 @@ def _baddbmm(
     program: Program, result: Tensor, self: Tensor, batch1: Tensor, batch2: Tensor
 ) -> None:
     _addmm(program, result, self, batch1, batch2)
+
+
+def _refuse_truncation(result: Tensor, terms: Tensor) -> None:
+    if terms.is_floating_point() and result.dtype == torch.int64:
+        raise Unsupported
 
 
 def _reduce(
@@ -93,6 +100,7 @@ def _reduce(
         raise Unsupported
     if math.isinf(first) and not result.is_floating_point():
         raise Unsupported
+    _refuse_truncation(result, self)
     total = result
     for axis in sorted(reduced) if result.ndim < self.ndim else ():
         total = total.unsqueeze(axis)
@@ -116,6 +124,7 @@ def _norm(program: Program, result: Tensor, self: Tensor, dim: Any) -> None:
 def _cumsum(program: Program, result: Tensor, self: Tensor, dim: int) -> None:
     if not self.ndim or self.shape[dim] > MOST_REPEATS:
         raise Unsupported
+    _refuse_truncation(result, self)
     sums = result.unbind(dim)
     for before, total, term in zip([0, *sums], sums, self.unbind(dim), strict=False):
         program.map("plus", total, before, term)

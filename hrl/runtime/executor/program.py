@@ -70,6 +70,7 @@ class Program:
         def call(_: Program = self) -> None:
             run(address)
             if fault:
+                fault[...] = 0
                 raise IndexError("an index is out of range")
 
         return call
@@ -135,7 +136,8 @@ class Program:
         """
         outs = [outs] if isinstance(outs, Tensor) else list(outs)
         given = [x for x in (*outs, *inputs) if x is not None]
-        if any(out.dtype == torch.float64 for out in outs):
+        dtypes = {x.dtype for x in inputs if isinstance(x, Tensor)}
+        if dtypes == {torch.float64} or any(out.dtype == torch.float64 for out in outs):
             raise Unsupported
         has_floats = any(
             x.is_floating_point() if isinstance(x, Tensor) else isinstance(x, float) for x in given

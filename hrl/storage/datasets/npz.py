@@ -23,6 +23,8 @@ from hrl.storage.datasets.rows import (
 )
 
 CHUNK_BYTES = 2**22
+# Arrays of the layouts in which a row is a transition, and a time limit ends an episode unmarked.
+_OF_TRANSITIONS = ("timeouts", "truncations", "truncated", "next_observations", "valids")
 
 
 def open_npz(path: Path) -> Recording:
@@ -35,9 +37,9 @@ def open_npz(path: Path) -> Recording:
             f"{name} in {path} is an object array, which would have to be unpickled; save one "
             "array of numbers, with all episodes end to end"
         )
-    if "timeouts" in headers:
+    for name in (name for name in _OF_TRANSITIONS if name in headers):
         raise UserError(
-            f"{path} has timeouts, so its terminals do not mark every episode's last row as "
+            f"{path} has {name}, so its terminals do not mark every episode's last row as "
             "OGBench's do; convert it to that layout or to Minari's (see docs/offline.md)"
         )
     check_size(path, sum(prod(shape) * dtype.itemsize for shape, _, dtype in headers.values()))
