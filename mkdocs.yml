@@ -27,10 +27,12 @@ nav:
       - fast.md
       - plan.md
       - her.md
+      - offline.md
       - teams.md
   - Experiments:
       - runs.md
       - sweeps.md
+      - tools.md
       - plots.md
       - evaluation.md
       - pictures.md

@@ -53,16 +53,19 @@ def built(dataset, algorithm="IQL", env=Line, policy="fcnet", loop=(), **setting
     return RLAlgorithm(kind, env, dataset=dataset, policy_kwargs=small | settings, **dict(loop))
 
 
-class Cross(gymnasium.Env):
-    """Two corridors that cross at (0, 0), each 12 long. The task leads from the west to the north.
+CORNERS = np.array([[-2.0, -2], [2, -2], [2, 2], [-2, 2]])
 
-    With `recording`, an episode crosses straight from one end to the opposite one, so none shows
-    the turn. A point slides along the walls.
+
+class Horseshoe(gymnasium.Env):
+    """Three corridors join the `CORNERS` in their order, and the task leads from first to last.
+
+    With `recording`, an episode runs along one corridor, so none shows a turn. A point slides along
+    the walls.
     """
 
     action_space = spaces.Box(-1, 1, (2,))
     observation_space = spaces.Dict(
-        {key: spaces.Box(-7, 7, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
+        {key: spaces.Box(-3, 3, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
     )
 
     def __init__(self, recording=False):
@@ -70,19 +73,19 @@ class Cross(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        start, self.goal, self.t = np.array([-6.0, 0]), np.array([0, 6.0]), 0
+        start, self.goal, self.t = CORNERS[0], CORNERS[3], 0
         if self.recording:
-            start = 6 * np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1]])[self.np_random.integers(4)]
-            self.goal = -start
+            first = self.np_random.integers(3)
+            start, self.goal = self.np_random.permutation(CORNERS[first : first + 2])
         self.x = start + self.np_random.uniform(-0.5, 0.5, 2)
         return self._observe(), {}
 
     def step(self, action):
         for along in 0.5 * np.diag(action):
-            moved = (self.x + along).clip(-7, 7)
-            self.x = moved if abs(moved).min() < 1 else self.x
+            moved = (self.x + along).clip(-3, 3)
+            self.x = moved if moved[0] > 1 or abs(moved[1]) > 1 else self.x
         self.t += 1
-        arrived = bool(np.linalg.norm(self.x - self.goal) < 1)
+        arrived = bool(np.linalg.norm(self.x - self.goal) < 0.5)
         return self._observe(), arrived - 1.0, arrived, self.t >= 50, {"success": arrived}
 
     def _observe(self):
@@ -91,7 +94,7 @@ class Cross(gymnasium.Env):
 
 
 def straight(observation, info):
-    """A controller for `Cross`."""
+    """A controller for `Horseshoe`."""
     return (
         0.7 * (way := observation["desired_goal"] - observation["achieved_goal"]) / abs(way).max()
     )

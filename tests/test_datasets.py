@@ -14,7 +14,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from recorded import Cross, Line, arrays, built, saved
+from recorded import Horseshoe, Line, arrays, built, saved
 from toys import Levers
 
 from hrl.cli.main import main
@@ -233,11 +233,11 @@ def test_a_data_set_that_minari_wrote_loads(path, minari_root):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_bad_minari_data_sets_are_refused(minari_root):
-    class Gentle(Cross):
+    class Gentle(Horseshoe):
         action_space = spaces.Box(-2, 2, (2,))
 
-    written_by_minari(Cross(), "walks-v0")
-    assert steps_of(built("walks-v0", env=Cross)).before[0, 0, 4:].tolist() == [0, 6]
+    written_by_minari(Horseshoe(), "walks-v0")
+    assert steps_of(built("walks-v0", env=Horseshoe)).before[0, 0, 4:].tolist() == [-2, 2]
     with pytest.raises(UserError, match="bounds are not this environment's"):
         built("walks-v0", env=Gentle)
     with pytest.raises(UserError, match=r"the shape \(2,\), and this environment's has \(3,\)"):
@@ -246,11 +246,11 @@ def test_bad_minari_data_sets_are_refused(minari_root):
     with h5py.File("walks-v0/data/main_data.hdf5", "a") as file:
         file["episode_1/actions"].resize(4, axis=0)
     with pytest.raises(UserError, match="actions in episode 1"):
-        built("walks-v0", env=Cross)
+        built("walks-v0", env=Horseshoe)
     with h5py.File("walks-v0/data/main_data.hdf5", "a") as file:
         file["episode_0/actions"].resize(10**11, axis=0)
     with pytest.raises(UserError, match="the limit is 32 GiB"):
-        built("walks-v0", env=Cross)
+        built("walks-v0", env=Horseshoe)
 
     # Without spaces, the library would import the module that the file names.
     metadata = Path("walks-v0/data/metadata.json")
@@ -258,7 +258,7 @@ def test_bad_minari_data_sets_are_refused(minari_root):
     del described["action_space"]
     metadata.write_text(json.dumps(described))
     with pytest.raises(UserError, match="lacks the spaces"):
-        built("walks-v0", env=Cross)
+        built("walks-v0", env=Horseshoe)
 
 
 def collect(*words):
@@ -296,7 +296,7 @@ class Nested(Masked):
     "env",
     [
         "Pendulum-v1",
-        "recorded:Cross",
+        "recorded:Horseshoe",
         "toys:Levers",
         "test_datasets:Masked",
         "test_datasets:Nested",
@@ -368,16 +368,16 @@ def too_short(observation, info):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("recorded:Cross --controller walk --out old.npz", "exists"),
-        ("recorded:Cross --controller walk --out walks.csv", "ending in .npz"),
-        ("recorded:Cross --controller walk --out new.npz --noise nan", "--noise is nan"),
-        ("recorded:Cross --controller walk --out new.npz --episodes 0", "episodes"),
-        ("recorded:Cross --controller human --out new.npz", "use random, walk"),
+        ("recorded:Horseshoe --controller walk --out old.npz", "exists"),
+        ("recorded:Horseshoe --controller walk --out walks.csv", "ending in .npz"),
+        ("recorded:Horseshoe --controller walk --out new.npz --noise nan", "--noise is nan"),
+        ("recorded:Horseshoe --controller walk --out new.npz --episodes 0", "episodes"),
+        ("recorded:Horseshoe --controller human --out new.npz", "use random, walk"),
         (
-            "recorded:Cross --controller test_datasets:too_short --out new.npz",
+            "recorded:Horseshoe --controller test_datasets:too_short --out new.npz",
             "not in action_space",
         ),
-        ("recorded:Cross --out new.npz", "its --controller"),
+        ("recorded:Horseshoe --out new.npz", "its --controller"),
         ("rooms:Rooms --controller walk --out new.npz", "several agents"),
     ],
 )

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from toys import ROOT
 
+from hrl.cli.main import main
+
 
 def test_the_flags_page_is_current():
     page = runpy.run_path(str(ROOT / "docs/make_flags.py"))["page"]()
@@ -65,6 +67,7 @@ def test_the_results_page_lists_every_road():
         *("speed.peers_table", "speed.others_table", "cheetah.table", "methods.table"),
         *("family.table", "family.by_task", "family.meta_table", "hopper.table"),
         *("plan.table", "her.table", "waypoints.table", "teams.table"),
+        *("offline.table", "main_job.table", "team_scaling.table"),
     ],
 )
 def test_the_results_page_has_each_table(name):
@@ -143,7 +146,20 @@ def test_a_training_command_of_the_manual_runs(command):
     program, *words = shlex.split(command, comments=True)
     words = ["-m", "hrl", *words] if program == "hrl" else [ROOT / words[0], *words[1:]]
     words += ["--total_steps", "48", "--horizon", "10", "--n_training", "1", "--log_dir", "run"]
-    if not re.search("PPO|TRPO", command):
+    if "walks.npz" in command:
+        main(
+            [
+                "collect",
+                "PointMaze",
+                "--controller",
+                "walk",
+                "--episodes",
+                "2",
+                "--out",
+                "walks.npz",
+            ]
+        )
+    elif not re.search("PPO|TRPO", command):
         words += ["--initial_exploration_steps", "480"]
     subprocess.run([sys.executable, *words], check=True)
     assert list(Path("run/checkpoints").iterdir())

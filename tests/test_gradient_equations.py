@@ -18,6 +18,7 @@ from hrl.learners.baselines import LinearBaseline
 from hrl.learners.rollouts import AdvantageBatch, Sequences
 from hrl.networks.heads import MultiCategorical
 from hrl.networks.optim import Adam, flat
+from hrl.runtime import kernel_traces
 
 T = torch.tensor
 
@@ -196,7 +197,7 @@ def test_trpo_keeps_within_its_bound(task):
     assert algorithm._policy.learners[0].updates == len(seen) == 5
     assert all(0 < figures["kl"] <= 0.005 for _, figures, _, _ in seen)
     if "lstm" not in task:  # whose stored states are out of date after the update
-        assert all(kl_divergence(old, new).mean() <= 0.005 + 1e-6 for *_, old, new in seen)
+        assert all(losses.kl(old, new).mean() <= 0.005 + 1e-6 for *_, old, new in seen)
 
 
 @pytest.mark.parametrize(("task", "size"), [("Match", 1), ("Bandit3", 3)])
@@ -307,13 +308,17 @@ def test_an_unrolled_memory_gives_the_policy_that_acted(words):
     assert max(gap.abs().max() for gap in gaps) < 1e-5
 
 
-def test_taped_updates_give_the_same_bits():
+def test_taped_updates_give_the_same_bits(monkeypatch):
+    monkeypatch.setattr(kernel_traces, "PAYING_CALLS", 10)
+
     def trained(taped):
-        algorithm, _ = algorithm_of("Match --alg PPO --nb_rollout_steps 50 --n_minibatches 3")
+        algorithm, _ = algorithm_of(
+            "Match --alg PPO --nb_rollout_steps 50 --n_minibatches 3 --n_opt_epochs 3"
+        )
         learner = algorithm._policy.learners[0]
         step = learner._policy_step
         learner._policy_step = step if taped else learner._adam_step
-        algorithm.learn(100, seed=0)
+        algorithm.learn(300, seed=0)
         assert [bool(tape.kernels) for _, tape in step._traces.values()] == [True, True] * taped
         return flat(list(learner.actor.parameters()))
 

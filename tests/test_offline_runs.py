@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from logs import table
-from recorded import Cross, built, saved
+from recorded import Horseshoe, built, saved
 from toys import HIERARCHY, SMALL, Slider, rows_of, same, tensors
 
 from hrl import Method, RLAlgorithm, load_policy
@@ -22,10 +22,10 @@ def hrl(words, *more):
 
 
 @pytest.fixture(scope="module")
-def crossings(tmp_path_factory):
-    """Straight crossings, none of which turns as the task must."""
-    path = tmp_path_factory.mktemp("data") / "crossings.npz"
-    words = "collect recorded:Cross --controller recorded:straight --noise 0.5 --episodes 200"
+def corridors(tmp_path_factory):
+    """Runs along one corridor, none of which turns as the task must."""
+    path = tmp_path_factory.mktemp("data") / "corridors.npz"
+    words = "collect recorded:Horseshoe --controller recorded:straight --noise 0.5 --episodes 400"
     hrl(words, "--env_kwargs", '{"recording": true}', "--out", path)
     return path
 
@@ -34,31 +34,34 @@ def last_evaluation(run, column="success_rate"):
     return float(rows_of(f"{run}/eval_0.csv")[-1][column])
 
 
-QUICK = "--layers 32 32 --batch_size 128 --nb_final_eval_episodes 30 --eval_interval 100000"
+QUICK = "--layers 64 64 --batch_size 128 --nb_final_eval_episodes 30 --eval_interval 100000"
+VALUES = "--total_steps 6000 --gamma 0.97 --tau 0.1"
 
 
 @pytest.mark.parametrize(
     ("flags", "stitches"),
     [
-        ("--alg GCBC --total_steps 4000", False),
+        ("--alg GCBC --total_steps 6000", False),
         ("--alg IQL --total_steps 1", False),
-        ("--alg IQL --total_steps 4000 --gamma 0.95", True),
-        ("--alg IQL --total_steps 4000 --gamma 0.95 --actor_loss ddpg_bc --bc_weight 0.01", True),
-        (
-            "--alg HIQL --total_steps 5000 --gamma 0.95 --subgoal_steps 5 --tau 0.02",
-            True,
-        ),
+        (f"--alg IQL {VALUES}", True),
+        (f"--alg IQL {VALUES} --actor_loss ddpg_bc --bc_weight 0.1", True),
+        (f"--alg HIQL {VALUES} --subgoal_steps 5 --critic_lr 1e-3", True),
         ("--policy hrl --total_steps 1500", True),
     ],
 )
-def test_values_and_the_planner_stitch_what_cloning_cannot(flags, stitches, crossings):
-    hrl(f"train recorded:Cross {flags} {QUICK} --log_dir run --dataset", crossings)
+def test_values_and_the_planner_stitch_what_cloning_cannot(flags, stitches, corridors):
+    hrl(f"train recorded:Horseshoe {flags} {QUICK} --log_dir run --dataset", corridors)
     assert last_evaluation("run") >= 0.9 if stitches else last_evaluation("run") <= 0.3
 
 
-def test_cloning_repeats_what_the_data_show(crossings):
+def test_cloning_repeats_what_the_data_show(corridors):
     flags = f"--alg GCBC --total_steps 1500 {QUICK} --log_dir run"
-    hrl(f"train recorded:Cross {flags} --env_kwargs", '{"recording": true}', "--dataset", crossings)
+    hrl(
+        f"train recorded:Horseshoe {flags} --env_kwargs",
+        '{"recording": true}',
+        "--dataset",
+        corridors,
+    )
     assert last_evaluation("run") >= 0.9
 
 
@@ -87,8 +90,8 @@ TINY = "--layers 8 --batch_size 4 --log_interval 10 --nb_eval_episodes 1 --final
 
 
 @pytest.mark.parametrize("flags", FORMS.values(), ids=FORMS)
-def test_a_run_resumes_exactly_and_its_policy_loads(flags, crossings):
-    words = f"train recorded:Cross {flags} {TINY} --eval_interval 20 --dataset {crossings}"
+def test_a_run_resumes_exactly_and_its_policy_loads(flags, corridors):
+    words = f"train recorded:Horseshoe {flags} {TINY} --eval_interval 20 --dataset {corridors}"
     hrl(words, "--total_steps", 60, "--log_dir", "whole")
     for steps in (20, 60):
         hrl(words, "--total_steps", steps, "--log_dir", "parts", "--resume")
@@ -97,19 +100,19 @@ def test_a_run_resumes_exactly_and_its_policy_loads(flags, crossings):
     whole, parts = (rows_of(f"{run}/train.csv") for run in ("whole", "parts"))
     loss = next(name for name in whole[-1] if name.endswith("actor_loss"))
     assert [row[loss] for row in whole] == [row[loss] for row in parts]
-    observation, _ = Cross().reset(seed=0)
-    assert Cross.action_space.contains(load_policy("parts").act(observation))
+    observation, _ = Horseshoe().reset(seed=0)
+    assert Horseshoe.action_space.contains(load_policy("parts").act(observation))
 
 
 def test_offline_training_takes_no_step_and_online_training_takes_the_rest():
-    class Counted(Cross):
+    class Counted(Horseshoe):
         steps = 0
 
         def step(self, action):
             Counted.steps += 1
             return super().step(action)
 
-    hrl("collect recorded:Cross --controller walk --episodes 3 --out walks.npz")
+    hrl("collect recorded:Horseshoe --controller walk --episodes 3 --out walks.npz")
     for loop, steps in (({}, 0), ({"online_after": 30}, 20)):
         model, Counted.steps = built("walks.npz", env=Counted, loop=loop), 0
         model.learn(50, seed=0)
@@ -136,14 +139,14 @@ def test_the_online_presets_take_the_datas_help(flags):
     assert any(name.endswith("critic_loss") for name in rows_of("run/train.csv")[-1])
 
 
-def test_the_map_and_the_scales_come_from_the_data(crossings):
-    model = built(str(crossings), env=Cross, policy="hrl")
+def test_the_map_and_the_scales_come_from_the_data(corridors):
+    model = built(str(corridors), env=Horseshoe, policy="hrl")
     model.learn(1, seed=0)
-    planner, data = model._policy.controller.method, np.load(crossings)
+    planner, data = model._policy.controller.method, np.load(corridors)
     places = planner.routes.places[: len(planner.routes)]
-    assert (abs(places).min(1) < 1).all()  # all lie in the corridors
-    assert (places.min(0) < -5).all()
-    assert (places.max(0) > 5).all()
+    assert ((places[:, 0] > 1) | (abs(places[:, 1]) > 1)).all()  # all lie in the corridors
+    assert (places.min(0) < -2).all()
+    assert (places.max(0) > 2).all()
     assert 0.35 < planner.worker.speed < 0.55
     starts = data["observations"][~data["terminals"]]
     np.testing.assert_allclose(1 / model._policy.controller.scaler.scale[:2], starts.std(0), 1e-4)
@@ -158,10 +161,13 @@ def test_a_changed_data_set_is_not_resumed_on_and_a_stored_run_names_none():
             hrl(words, *more)
 
 
-def test_a_sweep_over_algorithms_is_plotted_against_updates(crossings, capsys):
-    shutil.copy(crossings, "my data.npz")
-    words = f"sweep recorded:Cross --vary alg GCBC IQL HIQL {TINY} --total_steps 10 --log_dir runs"
+def test_a_sweep_over_algorithms_is_plotted_against_updates(corridors, capsys):
+    shutil.copy(corridors, "my data.npz")
+    words = (
+        f"sweep recorded:Horseshoe --vary alg GCBC IQL HIQL {TINY} --total_steps 10 --log_dir runs"
+    )
     hrl(words, "--dataset", "my data.npz", "--seeds", 1, "--jobs", 2)
+    assert "takes the preset offline" in capsys.readouterr().out
     assert len(table("runs")) == 3
     assert ">updates<" in Path("out.svg").read_text()
 
@@ -206,9 +212,9 @@ def test_a_flag_that_the_task_leaves_idle_is_named(words, idle, capsys):
     assert f"--{idle} has no effect" in said if idle else "no effect" not in said
 
 
-def test_online_a_cloning_worker_imitates_for_where_it_went(crossings):
-    model = built(crossings, "GCBC", Cross, "hrl", {"online_after": 0}, layers=[8])
-    model.learn(400, seed=0, initial_exploration_steps=100)
+def test_online_a_cloning_worker_imitates_for_where_it_went(corridors):
+    model = built(corridors, "GCBC", Horseshoe, "hrl", {"online_after": 0}, layers=[8])
+    model.learn(400, seed=0)
     agent = model._policy
     sample = agent.controller.method.relabel(agent.batches.draw(1), agent.batches.generator)
     assert not sample.is_recorded

@@ -30,15 +30,6 @@ def test_a_callback_gets_each_row_and_can_end_the_run():
     assert rows_of("run/train.csv")[-1]["total/steps"] == "60"
 
 
-def counting(log, row):
-    return len(row)
-
-
-def test_only_true_ends_a_run():
-    main([*TRAIN, "--callback", "test_own_tools:counting", "--log_dir", "run"])
-    assert rows_of("run/train.csv")[-1]["total/steps"] == "60"
-
-
 def test_a_sweeps_trial_that_its_callback_ended_is_finished(capsys, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", IMPORTS)
     words = ["sweep", *TRAIN[1:], "--seeds", "1", "--callback", "test_own_tools:noting"]

@@ -54,7 +54,7 @@ def test_every_task_counts_equally_and_is_resampled_apart():
     found = aggregate("a", [np.array([0.0, 0.2, 0.4, 0.6]), np.array([1.0])])
     # The middle half is 0.4 and 0.6, an eighth each, and a quarter of 1.
     assert (found.iqm.centre, found.mean.centre) == pytest.approx((0.75, 0.65))
-    assert found.profile.centre[[0, 80, 81, 200]] == pytest.approx([1, 0.75, 0.625, 0.5])
+    assert np.take(found.profile.centre, [0, 80, 81, 200]) == pytest.approx([1, 0.75, 0.625, 0.5])
     # The second task is in every resample.
     assert (found.profile.low[200], found.profile.high[200]) == pytest.approx((0.5, 0.5))
     assert 0.5 < found.mean.low < 0.65 < found.mean.high < 0.8

@@ -108,10 +108,13 @@ def rows():
             task = "test_planner:Arm" if row.note else task
             roads = {"driving": "multiagent-ring_small", "signals": "sumo-rl:2x2grid"}
             others = {"team": "pettingzoo:mpe2.simple_spread_v4", "dqn": "CartPole-v1"}
-            task = (roads | others).get(row.name, task)
-            yield task, row.policy, {"alg": alg, "preset": row.name}
+            task, flags = (roads | others).get(row.name, task), {"alg": alg}
+            if ALGORITHMS[alg].level.is_offline:
+                task, flags = "Point2DEnv", flags | {"dataset": "a.npz"}
+            policy = row.policy or ("hrl" if ALGORITHMS[alg].no_flat else "fcnet")
+            yield task, policy, flags | {"preset": row.name}
             if row.unasked:
-                yield task, row.policy, {"alg": alg}
+                yield task, policy, flags
 
 
 @pytest.mark.parametrize(("task", "policy", "flags"), list(rows()))
@@ -158,6 +161,8 @@ SWEPT = [
     ("Pendulum-v1", "fcnet", {"alg": "PPO"}),
     ("multiagent-ring_small", "multi-fcnet", {"alg": "QMIX", "preset": "none"}),
     ("MT10", "fcnet", {"alg": "OWN", "learner": "a:b"}),
+    ("Point2DEnv", "fcnet", {"alg": "IQL", "dataset": "a.npz"}),
+    ("Point2DEnv", "hrl", {"alg": "HIQL", "dataset": "a.npz"}),
 ]
 
 
@@ -214,8 +219,8 @@ ANT_HINTS = {"hint_body", "hint_heading", "hint_tilt"}
 @pytest.mark.parametrize(
     ("env", "traits"),
     [
-        (Slider(), Traits(True, 1, has_compute_reward=True, action_size=1, state_size=2)),
-        ("AntFall", Traits(True, 3, False, False, True, ANT_HINTS, 8, horizon=500, state_size=30)),
+        (Slider(), Traits(True, False, 1, has_compute_reward=True, action_size=1, state_size=2)),
+        ("AntFall", Traits(True, False, 3, False, False, True, ANT_HINTS, 8, 500, state_size=30)),
         (
             "pettingzoo:mpe2.simple_spread_v4",
             Traits(horizon=25, state_size=23, discrete=True, agents=3, redundant_state=True),

@@ -132,7 +132,7 @@ def rows_trained_on(policy, settings, monkeypatch):
     monkeypatch.setattr(
         algorithm._policy.batches,
         "read",
-        lambda level, rows: seen.append(rows.tolist()) or read(level, rows),
+        lambda level, rows, *more: seen.append(rows.tolist()) or read(level, rows, *more),
     )
     algorithm.learn(8, seed=0, initial_exploration_steps=0)
     return seen

@@ -140,7 +140,8 @@ def test_the_executor_gives_the_numbers_of_plain_torch_on_policy(algorithm, env,
     (learner,) = quick._policy.learners.values()
     step = learner._value_step if algorithm == "TRPO" else learner._policy_step
     assert step._traces
-    assert all(trace.kernels for _, trace in step._traces.values())
+    if algorithm != "MERLIN":  # whose memory makes other calls each time
+        assert all(trace.kernels for _, trace in step._traces.values())
     monkeypatch.setattr(kernel_traces, "_can_record", lambda: False)
     torch.testing.assert_close(tensors(quick), tensors(learned()), rtol=1e-3, atol=1e-4)
 

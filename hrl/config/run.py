@@ -46,7 +46,7 @@ class CommandConfig(Config):
     """Continue the run in --log_dir with its recorded settings, or start it if there is none."""
     callback: str | None = setting(None, external=True, **_TRANSIENT)
     """Your own function, as my_module:name, which gets the name and each new row of every log. If
-    it returns True, the run ends."""
+    it returns a true value, the run ends."""
     config: str | None = setting(None, common=True, **_TRANSIENT)
     """Repeat the run that this run.json describes. Typed flags override its settings."""
 

@@ -13,6 +13,11 @@ FAN_OUT = 32  # so a tree of a million leaves has four layers
 EPSILON = 1e-6
 
 
+def _sum(values: Tensor, dim: int) -> Tensor:
+    """In double precision, so that a traced update gives the bits that resuming recomputes."""
+    return values.sum(dim, dtype=torch.float64).float()
+
+
 class SumTree:
     """A tree of the leaves' sums and maxima. Those are recomputed, so no rounding accumulates."""
 
@@ -38,7 +43,7 @@ class SumTree:
         nodes = leaves
         for below in range(len(self._sums) - 1):
             nodes = nodes.div(FAN_OUT, rounding_mode="trunc")
-            for layers, reduce in ((self._sums, torch.sum), (self._maxima, torch.amax)):
+            for layers, reduce in ((self._sums, _sum), (self._maxima, torch.amax)):
                 layers[below + 1].put_(nodes, reduce(layers[below].index_select(0, nodes), 1))
 
     def sample(self, count: int, generator: Generator) -> Tensor:

@@ -127,7 +127,7 @@ def checkpoint(
 
 def _with_walls(group: Mapping[str, "Tensor"]) -> dict[str, "Tensor"]:
     """Up to format 5, a planner's map knew nothing of the inside of its cells."""
-    added = {}
+    added: dict[str, Tensor] = {}
     for name in (name for name in group if name.endswith("method.map.keys")):
         walls, none = name.removesuffix("keys") + "walls.", group[name] * 0
         added |= {f"{walls}{x}": none.clone() for x in ("spanned", "touched")}

@@ -12,8 +12,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from hrl.agents.base import Agent
 from hrl.agents.maml import MAMLAgent
 from hrl.config.run import INFO, RunConfig
@@ -108,7 +106,7 @@ class History:
         }
 
 
-# A callback gets "train" or "eval_<N>", and a row of that log. Returning True ends the run.
+# A callback gets "train" or "eval_<N>", and a row of that log. A true value ends the run.
 Callback = Callable[..., bool | None]
 
 
@@ -362,8 +360,8 @@ class Monitor:
     def _run_callback(self, log: str, row: dict[str, float]) -> None:
         if self._tracker:
             self._tracker.log(log, row)
-        answer = self._callback and self._callback(log, dict(row))
-        self._stopped |= answer is True or answer is np.True_  # and not a count, as of `write`
+        if self._callback is not None and self._callback(log, dict(row)):
+            self._stopped = True
 
 
 def try_checkpoint(make: Callable[[], Checkpoint], directory: RunDirectory) -> None:

@@ -20,9 +20,9 @@ def _has_goals(traits: Traits) -> bool:
     return traits.goal and not traits.one_task
 
 
-def _flat(traits: Traits, _: str) -> Values:
+def _rewarded(traits: Traits, _: str) -> Values:
     if _has_goals(traits):
-        return {"goal_encoding": "offset"}
+        return {}
     # Normalised returns are about 5, where those of the paper's tasks are about 100.
     return {"normalize_returns": True, "awr_temperature": 60.0, "expectile": 0.7}
 
@@ -40,6 +40,7 @@ def _published_goals(traits: Traits, _: str) -> Values:
 
 _WORKER = {"goal_encoding": "direction", "actor_random_goal_rate": 0.0}
 _HIQL = {**_lasting(60_000), "goal_encoding": ByLevel("offset", "plain")}
+_OFFLINE = {"GCBC": _lasting(40_000), "IQL": _lasting(60_000), "HIQL": _HIQL}
 
 # OGBench's reference implementations (Park et al., arXiv:2410.20092), for its ant's navigate data.
 _PUBLISHED = {
@@ -54,21 +55,17 @@ _PUBLISHED = {
     "actor_average_rate": 0.0,
 }
 _PUBLISHED_VALUES = _PUBLISHED | {"critic_lr": 3e-4, "tau": 0.005}
+_OGBENCH = {
+    "GCBC": _PUBLISHED,
+    "IQL": _PUBLISHED_VALUES | {"actor_loss": "ddpg_bc"},
+    "HIQL": _PUBLISHED_VALUES,
+}
 
 ROWS = [
     plan.PLAN._replace(
         values={"IQL": _WORKER | {"gamma": 0.95, "expectile": 0.7}, "GCBC": _WORKER},
         fitted=_worker,
     ),
-    Preset(
-        "offline", "fcnet", {"GCBC": _lasting(40_000), "IQL": _lasting(60_000)}, unasked=True
-    )._replace(fitted=_flat),
-    Preset("offline", "hrl", {"HIQL": _HIQL}, unasked=True),
-    Preset(
-        "ogbench",
-        "fcnet",
-        {"GCBC": _PUBLISHED, "IQL": _PUBLISHED_VALUES | {"actor_loss": "ddpg_bc"}},
-        fitted=_published_goals,
-    ),
-    Preset("ogbench", "hrl", {"HIQL": _PUBLISHED_VALUES}, fitted=_published_goals),
+    Preset("offline", None, _OFFLINE, unasked=True, fitted=_rewarded),
+    Preset("ogbench", None, _OGBENCH, fitted=_published_goals),
 ]

@@ -106,7 +106,9 @@ class Plot:
             raise UserError(f"--threshold is {self.threshold}; give a finite score")
         if self.aggregate:
             unused = {x: getattr(self, x) is not None for x in ("x", "xlabel", "threshold")}
-            unused |= {x: getattr(self, x) for x in ("use_eval", "seeds", "show")}
+            unused |= {x: getattr(self, x) for x in ("use_eval", "show")} | {
+                "no_seeds": not self.seeds
+            }
             unused |= {"stat": self.stat != "mean", "band": self.band != "ci"}
             for name in filter(unused.get, unused):
                 raise UserError(f"--aggregate makes a figure of its own; drop --{name}")
