@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from common import markdown, save, saved
-from mazes import measure
+from mazes import BAR, measure
 from random_mazes import random_maze
 
 SPARSE, NO_HINTS = {"sparse": True}, {"sparse": True, "hints": False}
@@ -20,40 +20,36 @@ ROBOTICS = "gymnasium_robotics:"
 
 
 class Case(NamedTuple):
-    """A task, and the success rate that is the aim on it, within some steps if any are given."""
-
     env: str
     options: dict[str, Any]
-    aim: float
-    within: int | None = None
 
 
 CASES = {
-    "u": Case("AntMaze", SPARSE, 0.95, 100_000),
-    "u-no-hints": Case("AntMaze", NO_HINTS, 0.9, 160_000),
-    "pi": Case("AntMazePi", SPARSE, 0.9, 300_000),
-    "complex": Case("AntMazeComplex", SPARSE, 0.9, 600_000),
-    "complex-no-hints": Case("AntMazeComplex", NO_HINTS, 0.8, 700_000),
-    "bottleneck": Case("AntMazeBottleneck", SPARSE, 0.8, 600_000),
-    "double-bottleneck": Case("AntMazeDoubleBottleneck", SPARSE, 0.8),
-    "new-maze": Case("AntMaze", NEW_MAZE, 0.9),
-    "new-maze-trained-worker": Case("AntMaze", NEW_MAZE, 0.9),
-    "robotics-point-u": Case(ROBOTICS + "PointMaze_UMaze-v3", {}, 0.9),
-    "robotics-point-medium": Case(ROBOTICS + "PointMaze_Medium-v3", {}, 0.9),
-    "robotics-point-large": Case(ROBOTICS + "PointMaze_Large-v3", {}, 0.9),
-    "robotics-ant-u": Case(ROBOTICS + "AntMaze_UMaze-v5", {}, 0.8),
-    "robotics-ant-medium": Case(ROBOTICS + "AntMaze_Medium-v5", {}, 0.8),
+    "u": Case("AntMaze", SPARSE),
+    "u-no-hints": Case("AntMaze", NO_HINTS),
+    "pi": Case("AntMazePi", SPARSE),
+    "complex": Case("AntMazeComplex", SPARSE),
+    "complex-no-hints": Case("AntMazeComplex", NO_HINTS),
+    "bottleneck": Case("AntMazeBottleneck", SPARSE),
+    "double-bottleneck": Case("AntMazeDoubleBottleneck", SPARSE),
+    "new-maze": Case("AntMaze", NEW_MAZE),
+    "new-maze-trained-worker": Case("AntMaze", NEW_MAZE),
+    "robotics-point-u": Case(ROBOTICS + "PointMaze_UMaze-v3", {}),
+    "robotics-point-medium": Case(ROBOTICS + "PointMaze_Medium-v3", {}),
+    "robotics-point-large": Case(ROBOTICS + "PointMaze_Large-v3", {}),
+    "robotics-ant-u": Case(ROBOTICS + "AntMaze_UMaze-v5", {}),
+    "robotics-ant-medium": Case(ROBOTICS + "AntMaze_Medium-v5", {}),
     **{
-        f"ogbench-point-{size}": Case(f"ogbench:pointmaze-{size}-v0", {}, 0.9)
+        f"ogbench-point-{size}": Case(f"ogbench:pointmaze-{size}-v0", {})
         for size in ("medium", "large", "giant")
     },
-    "random": Case("PointMaze", SPARSE, 0.95),  # the seed also draws the maze
+    "random": Case("PointMaze", SPARSE),  # the seed also draws the maze
 }
 
 
 def run(name: str, seed: int, keep: Path) -> dict[str, Any]:
     """Train one seed of a case, in a folder under `keep`."""
-    env, options, *_ = CASES[name]
+    env, options = CASES[name]
     options = options | ({"maze": random_maze(seed)} if name == "random" else {})
     words = ["run/run_hrl.py", env, "--alg", "SAC"]
     words += ["--env_kwargs", json.dumps(options)] * bool(options)
@@ -71,26 +67,24 @@ def mean_success(evaluation: dict[str, Any]) -> float:
 
 
 def table() -> str:
-    """One Markdown row per saved run. "First" is the first evaluation that meets the aim."""
-    rows = []
-    for result in sorted(saved("plan"), key=lambda result: list(CASES).index(result["case"])):
-        (*_, aim, within), evaluations = CASES[result["case"]], result["evaluations"]
-        by_then = [e for e in evaluations if e["steps_with_warm_up"] <= (within or 0)]
-        first = next((e for e in evaluations if mean_success(e) >= aim), None)
-        last = evaluations[-1]
-        rows.append(
-            [
-                result["case"],
-                result["seed"],
-                f"{aim:.0%}" + (f" by {within // 1000}k" if within else ""),
-                f"{mean_success(by_then[-1]):.0%}" if by_then else "",
-                ", ".join(f"{rate:.0%}" for rate in last["success"]),
-                f"{first['steps_with_warm_up'] // 1000}k" if first else "never",
-                f"{last['steps_with_warm_up'] // 1000}k, {result['cpu_minutes']} min",
-            ]
+    """One Markdown row per case, with every saved seed."""
+    rows, results = [], saved("plan")
+    for case in CASES:
+        runs = [result for result in results if result["case"] == case]
+        firsts = (next((e for e in r["evaluations"] if mean_success(e) >= BAR), None) for r in runs)
+        columns = (
+            (str(run["seed"]) for run in runs),
+            (f"{mean_success(run['evaluations'][-1]):.0%}" for run in runs),
+            (steps(first) if first else "never" for first in firsts),
+            (steps(run["evaluations"][-1]) for run in runs),
+            (str(run["cpu_minutes"]) for run in runs),
         )
-    header = ["Case", "Seed", "Aim", "By then", "Last policy", "First met", "Whole run, CPU"]
-    return markdown(header, rows)
+        rows.append([case, *map(", ".join, columns)])
+    return markdown(["Case", "Seeds", "Last policy", "First 90%", "Steps", "CPU minutes"], rows)
+
+
+def steps(evaluation: dict[str, Any]) -> str:
+    return f"{evaluation['steps_with_warm_up'] // 1000}k"
 
 
 if __name__ == "__main__":

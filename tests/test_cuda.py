@@ -9,6 +9,7 @@ import numpy as np
 import own_networks as mine
 import pytest
 import torch
+from recorded import Line, saved
 from team_toys import GOALS, Doors, Shifts, Unequal
 from test_adapters import Lamp
 from test_goal_rules import Fuel, Parks
@@ -89,6 +90,9 @@ CASES = {  # the module, its policy, the environment, and the policy's settings
     "qmix": ("multiagent.qmix", TEAM, Doors, MEMORY | {"normalize_returns": True}),
     "facmac": ("multiagent.facmac", TEAM, lambda: Shifts(state=True), {"shared": False}),
     "team-a2c": ("multiagent.a2c", TEAM, Unequal, {}),
+    "iql": ("iql", FLAT, Line, {}),
+    "iql-plan": ("iql", LEVELS, Line, {"meta_period": 1}),
+    "hiql": ("hiql", LEVELS, Line, {"meta_period": 1}),
 }
 ROLLOUTS = ("own", "ppo", "trpo", "vpg", "trac", "merlin", "a2c")
 
@@ -98,10 +102,12 @@ def trained(case, steps, log_dir=None, device=DEVICE):
     policy, loop, run = getattr(import_module(f"hrl.{module}"), name), {}, {}
     if module.removeprefix("multiagent.") in ROLLOUTS:
         loop = {"nb_rollout_steps": 4}
+    elif env is Line:
+        kwargs, loop = {"layers": [8], "final_lr_scale": 1} | kwargs, {"dataset": saved()}
     elif not module.startswith("maml"):
         kwargs, run = SMALL | kwargs, {"initial_exploration_steps": 24}
     if policy.hierarchical:
-        kwargs, loop = {"meta_period": 2} | kwargs, {"meta_update_freq": 1}
+        kwargs, loop = {"meta_period": 2} | kwargs, loop or {"meta_update_freq": 1}
     loop |= {"device": device, "horizon": 8, "nb_eval_episodes": 1, "policy_kwargs": kwargs}
     algorithm = RLAlgorithm(policy, env, env, **loop)
     algorithm.learn(steps, log_dir, seed=1, resume=bool(log_dir), **run)
@@ -119,7 +125,9 @@ def actions(controller, size):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_trains_resumes_loads_and_moves(case, tmp_path):
+def test_it_trains_resumes_loads_and_moves(case, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path /= "run"
     whole = trained(case, 32)
     assert whole._policy.controller.device.type == DEVICE
     trained(case, 16, tmp_path)

@@ -40,14 +40,15 @@ def test_the_policy_acts_as_it_did(run):
 def test_the_run_resumes_and_gives_a_warm_start(run):
     earlier = rows_of(run / "train.csv")
     longer = str(2 * int(earlier[-1]["total/steps"]))
+    train = ["train", *(f"--dataset={path}" for path in run.glob("*.npz")), "--config"]
     shutil.copytree(run, "copy")
-    main(["train", "--config", "copy", "--log_dir", "copy", "--resume", "--total_steps", longer])
+    main([*train, "copy", "--log_dir", "copy", "--resume", "--total_steps", longer])
     assert rows_of("copy/train.csv")[-1]["total/steps"] == longer
     for log in run.glob("*.csv"):  # old rows stay, with nan in the columns that are newer
         *kept, last = rows_of(f"copy/{log.name}")
         assert kept == [dict.fromkeys(last, "nan") | row for row in rows_of(log)]
 
-    main(["train", "--config", str(run), "--log_dir", "runs/new", "--seed", "9"])
+    main([*train, str(run), "--log_dir", "runs/new", "--seed", "9"])
     shutil.copytree(run, "runs/old")
     records = [json.loads(Path(f"runs/{age}/run.json").read_text()) for age in ("old", "new")]
     Path("runs/new/run.json").write_text(json.dumps(records[1] | {"preset": records[0]["preset"]}))
@@ -56,8 +57,8 @@ def test_the_run_resumes_and_gives_a_warm_start(run):
         len(group_runs(runs_by_folder(folders), folders, None, False)) == 1
     )  # they make one curve
 
-    main(["train", "--config", str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
-    loss = next(name for name in earlier[-1] if name.endswith("/critic_loss"))
+    main([*train, str(run), "--log_dir", "warm", "--ckpt_path", str(run)])
+    loss = next(name for name in earlier[-1] if name.endswith(("/critic_loss", "/value_loss")))
     assert rows_of("warm/train.csv")[-1][loss] != earlier[-1][loss]
 
 

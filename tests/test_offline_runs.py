@@ -104,6 +104,25 @@ def test_a_run_resumes_exactly_and_its_policy_loads(flags, corridors):
     assert Horseshoe.action_space.contains(load_policy("parts").act(observation))
 
 
+@pytest.mark.parametrize(
+    "flags",
+    ["--alg HIQL", *(pytest.param(x, marks=pytest.mark.slow) for x in ("", "--policy hrl"))],
+)
+def test_an_export_acts_as_the_loaded_policy(flags, corridors):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    words = f"train recorded:Horseshoe {flags} {TINY} --total_steps 20 --no_evaluate --log_dir run"
+    hrl(words, "--dataset", corridors)
+    hrl("export run")
+    session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy("run")
+    states = [np.zeros((1, x.shape[1]), "f") for x in session.get_inputs() if x.name == "state"]
+    observation, _ = (env := Horseshoe()).reset(seed=0)
+    for _ in range(10):
+        inputs = {f"observation/{key}": x[None] for key, x in observation.items()}
+        action, *states = session.run(None, inputs | dict(zip(["state"], states, strict=False)))
+        np.testing.assert_allclose(action[0], policy.act(observation), atol=1e-4)
+        observation = env.step(action[0])[0]
+
+
 def test_offline_training_takes_no_step_and_online_training_takes_the_rest():
     class Counted(Horseshoe):
         steps = 0

@@ -138,6 +138,8 @@ def check_settings(stored: Record, given: Record, path: Path) -> None:
         {"env_name": r.env_name, "policy": r.policy_name, "alg": r.algorithm, **r.settings}
         for r in (stored, given)
     )
+    if before.get("dataset") and now["dataset"]:  # it may have moved, and is known by its content
+        now["dataset"] = before["dataset"]
     changed = refuse_changes(before, now, _MAY_CHANGE, "total_steps", path)
     if (old := stored.source_files) is not None and (new := given.source_files) is not None:
         for sha256 in sorted(old.keys() ^ new.keys()):

@@ -132,6 +132,8 @@ def read_run(folder: Path) -> Run:
         if not isinstance(section, dict):
             raise UserError(f"{name} in {path} must be a JSON object, in braces")
         record |= section
+    if isinstance(dataset := record.get("dataset"), str):  # wherever it lay
+        record["dataset"] = Path(dataset).name
     if len(record) > MAX_SETTINGS:
         raise UserError(f"{path} has over {MAX_SETTINGS} settings; is it a run's record?")
     if isinstance(options := record.get("env_kwargs") or {}, dict):
