@@ -180,11 +180,11 @@ class Routes(Arrays):
         if torch.compiler.is_compiling():
             return self._ahead_in_a_graph(start, end, hops)
         first, last = self.tree.query([to_numpy(start), to_numpy(end)])[1]
-        rows = []
-        for node, goal in zip(first.tolist(), last.tolist(), strict=True):
-            hop = self.hops(goal)
-            rows.append([node, *(node := hop[node] for _ in range(hops))])
-        nodes = np.array(rows)
+        ends, which = np.unique(last, return_inverse=True)
+        table, route = np.stack([self.hops(node) for node in ends.tolist()]), [first]
+        for _ in range(hops):
+            route.append(table[which, route[-1]])
+        nodes = np.stack(route, 1)
         found = self.places[nodes], self.radii[nodes], nodes == last[:, None]
         places, radii, is_end = (torch.as_tensor(x, device=start.device) for x in found)
         return places, radii, is_end
