@@ -4,7 +4,7 @@ One value V(s, g), which needs no actions, sees its goal through a code phi(s, g
 learns to output the code of the state w that lies some steps ahead, and the worker learns to act on
 that code. Both imitate the data, weighted by the value's advantage.
 
-Unlike OGBench's, the actors exchange codes of length 1, and their outputs are bounded by tanh.
+Unlike OGBench's, the actors exchange codes of unit norm, and their outputs are bounded by tanh.
 """
 
 from typing import Any, NamedTuple
@@ -52,7 +52,7 @@ def value_loss(
 
 
 class Codes(Method):
-    """Subgoals are codes of length 1."""
+    """Subgoals are codes of unit norm."""
 
     def setup(self) -> None:
         top, worker = self.levels

@@ -70,11 +70,12 @@ def test_routes_go_round_a_wall_inside_cells_until_a_step_crosses_it():
     assert highest_on_the_route(known) == 1
 
 
-def test_a_lattice_has_no_walls():
+@pytest.mark.parametrize("step", [1.0, 0.05])
+def test_a_lattice_and_slow_motion_have_no_walls(step):
     known = Map(2, 256)
     known.walls = Walls(256, 2)
     known.coarsen(2.7)
-    row = np.c_[np.arange(30.0), np.zeros(30)]
+    row = np.c_[step * np.arange(200), np.zeros(200)]
     for _ in range(50):
         known.record(row[:-1], row[1:])
     highest_on_the_route(known)
@@ -86,6 +87,13 @@ def test_a_wall_stays_when_the_cells_get_wider():
     highest_on_the_route(known)
     known.coarsen(1.1)
     assert highest_on_the_route(known) == 4
+    assert known.keys[known.walls.divided[:, 0]].tolist() == [[2, 0], [2, 1]]
+
+
+def test_a_wall_lengthens_no_way_for_the_choice_of_errands():
+    routes = Routes(known := paced(wall=True))
+    routes.survey(known, np.zeros(len(known)), speed=1.0)
+    assert routes.lengths(np.zeros(2)).max() < 9
 
 
 def test_wary_routes_charge_for_rare_cells():

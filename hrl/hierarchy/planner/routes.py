@@ -130,15 +130,15 @@ class Routes(Arrays):
         """Finds nodes by their places."""
         return KDTree(self.places[: len(self)])
 
-    def _graph(self, costs: np.ndarray) -> csr_array:
+    def _graph(self, costs: np.ndarray, walled: float = 1.0) -> csr_array:
         """[n, n] each link's length times the mean of the `costs` at its ends, both ways.
 
-        A link across a thin wall counts as so long that a route takes it only as a last resort.
+        A link across a thin wall is multiplied by `walled`.
         """
         first, second = self.links[: self.counts[1]].T
         length = np.linalg.norm(self.places[first] - self.places[second], axis=1)
-        walled = self._divided[first] | self._divided[second]
-        length[(walled & (self.keys[first] != self.keys[second])).any(1)] *= 2**MAX_DANGER
+        divided = self._divided[first] | self._divided[second]
+        length[(divided & (self.keys[first] != self.keys[second])).any(1)] *= walled
         weights = np.tile(length * (costs[first] + costs[second]) / 2, 2)
         return csr_array((weights, (np.r_[first, second], np.r_[second, first])), 2 * (len(self),))
 
@@ -148,7 +148,7 @@ class Routes(Arrays):
 
     @cached_property
     def _by_cost(self) -> csr_array:
-        return self._graph(self.costs)
+        return self._graph(self.costs, 2**MAX_DANGER)
 
     def lengths(self, point: np.ndarray) -> np.ndarray:
         """[n] the length of the shortest way to each node, from the one nearest to `point`."""

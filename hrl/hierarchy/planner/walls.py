@@ -33,7 +33,7 @@ class Walls(Arrays):
 
     Attributes:
         spanned: [M, G] a bit for each slab that one step has crossed whole.
-        touched: [M, G] a bit for each slab in which a step began or ended.
+        touched: [M, G] a bit for each slab in which such a step began or ended.
         steps: [M] how many there were in the cell; each end counts as half.
         divided: [M, G] whether a wall seems to lie across the axis, as of the last `survey`.
     """
@@ -46,8 +46,10 @@ class Walls(Arrays):
     def record(self, rows: np.ndarray, ends: np.ndarray) -> None:
         """Take in steps in the cells at [N] `rows`. Their [2, N, G] `ends` are 0 to 1 inside it."""
         low, high = np.sort((1 + SLABS * ends).clip(0, SLABS + 1).astype(np.int64), 0)
-        np.bitwise_or.at(self.spanned, rows, _between(low, high))
-        np.bitwise_or.at(self.touched, rows, 1 << low | 1 << high)
+        spanned = _between(low, high)
+        np.bitwise_or.at(self.spanned, rows, spanned)
+        # A shorter step spans nothing on open ground either, so it must not suggest a gap.
+        np.bitwise_or.at(self.touched, rows, (1 << low | 1 << high) * (spanned > 0))
         np.add.at(self.steps, rows, 0.5)
 
     def survey(self, keys: np.ndarray, around: csr_array, steps_across: float) -> None:
@@ -59,7 +61,9 @@ class Walls(Arrays):
         count, (first, second) = len(keys), around.nonzero()
         for axis, key in enumerate(keys.T):
             own = self.spanned[:count, axis], self.touched[:count, axis], self.steps[:count]
-            pooled, beside = [np.zeros_like(x) for x in own], key[first] == key[second]
+            pooled = [np.zeros_like(x) for x in own]
+            # A wall that was moved here says nothing of a door beside it.
+            beside = (key[first] == key[second]) & (self.steps[second] < PLENTY)
             for total, x, join in zip(
                 pooled, own, (np.bitwise_or, np.bitwise_or, np.add), strict=True
             ):
