@@ -53,9 +53,9 @@ def paced(wall, passages=20):
     return known
 
 
-def highest_on_the_route(known):
+def highest_on_the_route(known, speed=1.0):
     routes = Routes(known)
-    routes.survey(known, np.zeros(len(known)), speed=1.0)
+    routes.survey(known, np.zeros(len(known)), speed)
     return routes.path(np.array([0.0, 0]), np.array([4.0, 0]))[:, 1].max()
 
 
@@ -63,6 +63,7 @@ def test_routes_go_round_a_wall_inside_cells_until_a_step_crosses_it():
     assert highest_on_the_route(paced(wall=False)) <= 1
     assert highest_on_the_route(paced(wall=True, passages=1)) <= 1  # too little evidence
     known = paced(wall=True)
+    assert highest_on_the_route(known, speed=0.4) <= 1  # a slow agent's gaps mean nothing
     assert highest_on_the_route(known) == 4
     assert known.keys[known.walls.divided[:, 0]].tolist() == [[2, 0], [2, 1]]
     assert not known.walls.divided[:, 1].any()
@@ -78,7 +79,7 @@ def test_a_lattice_and_slow_motion_have_no_walls(step):
     row = np.c_[step * np.arange(200), np.zeros(200)]
     for _ in range(50):
         known.record(row[:-1], row[1:])
-    highest_on_the_route(known)
+    highest_on_the_route(known, speed=2.0)
     assert not known.walls.divided.any()
 
 

@@ -179,5 +179,7 @@ def test_a_light_learns_to_beat_its_fixed_program(alg):
     road(flow("f", 'probability="0.2"') + flow("g", 'probability="0.1"', 'from="north" to="south"'))
     words = ["--policy", "multi-fcnet", "--alg", alg, "--total_steps", "5760", "--horizon", "120"]
     main(["train", SIGNALS, *words, "--log_dir", "run"])
-    ours, fixed = (row["info_at_done/trip_delay"] for row in score("run", "fixed"))
+    ours, fixed = (
+        row["info_at_done/trip_delay"] for row in score("run", "fixed", env_name=SIGNALS)
+    )
     assert ours < 0.6 * fixed

@@ -12,6 +12,7 @@ from hrl.hierarchy.planner.arrays import Arrays
 SLABS = 31  # numbered from 1; 0 and `SLABS + 1` stand for all that lies beyond the cell
 BEYOND = 1 | 1 << SLABS + 1
 EVIDENCE = 16  # passages through a cell, at the agent's speed, after which a gap counts
+WIDEST = 2.0  # steps across a cell; shorter ones leave gaps on open ground too
 PLENTY = 1e9  # of steps
 
 
@@ -58,6 +59,9 @@ class Walls(Arrays):
         A wall is wider than one cell, so a cell may also draw on the steps in those [n, n] `around`
         it that have the same key on the axis.
         """
+        if steps_across > WIDEST:
+            self.divided.fill(False)
+            return
         count, (first, second) = len(keys), around.nonzero()
         for axis, key in enumerate(keys.T):
             own = self.spanned[:count, axis], self.touched[:count, axis], self.steps[:count]
