@@ -15,6 +15,7 @@ DISCRETE = '--env_kwargs {"discrete":true}'
 MANY = "--num_envs 20 --nb_rollout_steps 240"
 PPO = f"--alg PPO {MANY} --learning_rate 0.01 --n_opt_epochs 4 --n_minibatches 4 --total_steps 4800"
 VPG = f"Match --alg VPG {DISCRETE} {MANY} --baseline linear --gamma 0.5 --total_steps 4800"
+SMALL_STEPS = "--learning_rate 0.003 --nb_rollout_steps 256"  # shifted advantages are noisy
 RECALL = f"Recall {DISCRETE} {PPO} --total_steps 12000"
 MERLIN = """Recall --env_kwargs {"discrete":true,"length":14,"gap":10,"obs_dim":3} --num_envs 100
     --nb_rollout_steps 600 --learning_rate 3e-3 --total_steps 300000 --gamma 1"""
@@ -112,13 +113,13 @@ def test_the_examples_learner_with_a_network_of_its_own():
         ("PPO", 600, 150_000),
         ("TRPO", 600, 200_000),
         ("A2C", 600, 200_000),
-        ("VPG --positive_adv --baseline linear", 200, 300_000),
+        (f"VPG --positive_adv --baseline linear {SMALL_STEPS}", 200, 300_000),
         ("VPG --entropy_method max --no_center_adv --stop_entropy_gradient", 200, 300_000),
         ("VPG --entropy_method regularized", 200, 300_000),
     ],
 )
 def test_it_balances_a_double_pendulum(words, bar, steps):
-    """With the defaults. Doing nothing earns 84, and the most is about 935."""
+    """Doing nothing earns 84, and the most is about 935."""
     built, args = algorithm_of(
         f"InvertedDoublePendulum-v5 --horizon 100 --num_envs 8 --nb_eval_episodes 10 --alg {words}"
     )
