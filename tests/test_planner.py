@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from rooms import Room, blocked, room
+from rooms import STEP, Room, blocked, room
 from test_presets import spec_of, taken
 from test_resume import ending, refusal, train
 from toys import FLAT, HIERARCHY, SMALL, Slider, collected, rows_of, tensors
@@ -17,6 +17,7 @@ from hrl import Method, RLAlgorithm, load_policy
 from hrl.cli.main import main
 from hrl.errors import UserError
 from hrl.hierarchy.controller import Controller
+from hrl.hierarchy.planner.planner import Planner
 
 ROOM = "rooms:room --policy hrl --alg SAC"
 BRIEF = """--total_steps 1920 --initial_exploration_steps 640 --log_interval 640 --save_interval 640
@@ -42,6 +43,12 @@ def test_it_finds_the_way_round_a_wall_and_stops_on_the_goal(run):
     assert float(rows_of(run / "eval_0.csv")[-1]["success_rate"]) >= 0.9
     coverage = [float(row["map/coverage"]) for row in rows_of(run / "train.csv")]
     assert coverage[0] < coverage[-1] == pytest.approx(93, rel=0.15)
+
+
+def test_a_step_that_is_longer_than_a_cell_cannot_hop_over_a_waypoint_after_a_stall(run):
+    planner = next(x for x in load_policy(run)._controller.modules() if isinstance(x, Planner))
+    diagonal = STEP * 2**0.5
+    assert planner.scales.cell < diagonal < 2 * planner.scales.tight
 
 
 def test_the_untrained_policy_fails_there():

@@ -19,7 +19,7 @@ from hrl.hierarchy.planner.tolls import Tolls, goal_reward
 from hrl.hierarchy.planner.walls import Walls
 
 U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
-SCALES = Scales(cell=1.0, near=torch.tensor(2.0), patience=torch.tensor(6.0))
+SCALES = Scales(1.0, near=torch.tensor(2.0), patience=torch.tensor(6.0), tight=torch.tensor(0.6))
 
 
 def walked(*walks, cell=1.0, limit=256, forgiving=False):

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from hrl.hierarchy.planner.routes import TIGHT, Routes
+from hrl.hierarchy.planner.routes import Routes
 
 HOPS = 3  # the most waypoints that are passed in one decision
 PROGRESS = 0.2  # in cells: getting this much nearer than before counts
@@ -26,6 +26,7 @@ class Scales(NamedTuple):
     cell: float
     near: Tensor  # a subgoal at twice this distance is only a direction
     patience: Tensor  # decisions without progress that make a stall
+    tight: Tensor  # the radius of a waypoint for an agent that cuts no corners
 
 
 class Course(NamedTuple):
@@ -92,7 +93,7 @@ def follow(
     keeps = course.located & ~course.stalled & (distance(via, course.destination) < cell)
     start = torch.where(keeps[:, None], course.waypoint, position)
     places, radii, is_end = routes.ahead(start, via, HOPS)
-    radii = radii.masked_fill(course.careful[:, None] > 0, TIGHT * cell)
+    radii = torch.where(course.careful[:, None] > 0, scales.tight, radii)
     waypoint, passed, ends = next_waypoint(position, places, radii, is_end)
     was_homing = keeps & course.homing
     homing = was_homing | ends

@@ -16,7 +16,13 @@ from hrl.hierarchy.planner.following import Course, Scales, distance, follow
 from hrl.hierarchy.planner.map import COARSER, DEATH_HAZARD, DETOUR_HAZARD, STALL_HAZARD, Map
 from hrl.hierarchy.planner.pace import JUMP, Pace
 from hrl.hierarchy.planner.recorded import subgoals_for
-from hrl.hierarchy.planner.routes import SURVEY_INTERVAL, Routes, require_position_goals
+from hrl.hierarchy.planner.routes import (
+    SURVEY_INTERVAL,
+    TIGHT,
+    UNMISSABLE,
+    Routes,
+    require_position_goals,
+)
 from hrl.hierarchy.planner.tolls import Tolls
 from hrl.hierarchy.planner.walls import Walls
 from hrl.hierarchy.sample import Sample
@@ -71,7 +77,8 @@ class Planner(Method):
     def scales(self) -> Scales:
         cell, pace = float(self.map.cell), self.worker
         patience = (15 + 4 * cell / pace.speed) / self.levels[0].period
-        return Scales(cell, pace.near, patience.clamp(min=2))
+        tight = (UNMISSABLE * pace.speed).clamp(min=TIGHT * cell)
+        return Scales(cell, pace.near, patience.clamp(min=2), tight)
 
     def decide(self, decision: Decision) -> Tensor:
         if decision.level:

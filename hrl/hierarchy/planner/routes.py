@@ -20,6 +20,7 @@ SURVEY_INTERVAL = 25  # steps
 SURROUNDINGS = 2.3  # in cells: the radius within which a cell's openness is judged
 WALL_COST = 8.0  # what a cell with nothing known around it costs, beyond the 1 of open ground
 TIGHT = 0.6  # in cells: the least radius of a waypoint
+UNMISSABLE = 0.7  # in steps: an agent could hop to and fro over a waypoint with a smaller one
 MOST_CACHED = 256  # searches
 
 
@@ -110,7 +111,7 @@ class Routes(Arrays):
         if is_wary:
             self.costs[:count] *= rarity_costs(known.visits[:count])
             radii = radii.clip(max=2 * TIGHT)
-        self.radii[:count] = np.maximum(known.cell * radii, 0.7 * speed)
+        self.radii[:count] = np.maximum(known.cell * radii, UNMISSABLE * speed)
 
     @cached_property
     def grid(self) -> KDTree:
