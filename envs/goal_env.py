@@ -153,13 +153,13 @@ class NavigationEnv(GoalEnv):
         super().__init__(state_space, position, goal_space, goal, render_mode)
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
-        return self._reward(np.linalg.norm(achieved_goal - desired_goal, axis=-1))
+        return self.reward_at(np.linalg.norm(achieved_goal - desired_goal, axis=-1))
 
-    def _reward(self, distance: Any) -> Any:
-        """The reward at a distance from the goal, or at each of an array of distances."""
+    def reward_at(self, distance: Any) -> Any:
+        """The reward at a distance from the goal, or at each of an array or a tensor of them."""
         if self._sparse_radius is None:
             return -self.cost_per_metre * distance
-        return (distance < self._sparse_radius) - 1.0
+        return 1.0 * (distance < self._sparse_radius) - 1
 
     def _has_ended(self) -> bool:
         return False
@@ -173,4 +173,4 @@ class NavigationEnv(GoalEnv):
             squares += entry * entry
         distance = float(np.hypot.reduce(offset))
         info = {"is_success": distance < self.success_radius, "goal_distance": -distance}
-        return self._reward(math.sqrt(squares)), self._has_ended(), info
+        return self.reward_at(math.sqrt(squares)), self._has_ended(), info

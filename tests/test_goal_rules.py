@@ -10,6 +10,7 @@ from toys import FLAT, HIERARCHY, SMALL, collected, rows_of, same, tensors
 
 from hrl import RLAlgorithm
 from hrl.envs import MultiTask
+from hrl.envs.mazes.maze_env import PointMaze
 from hrl.errors import UserError
 from hrl.multiagent.sac import MultiFeedForwardPolicy
 from hrl.training.environments import overlap_mode
@@ -155,6 +156,27 @@ def test_the_terms_in_info_are_paid_under_any_goal(env):
     after, x, goal, reward, _ = relabelled(env)
     push = after[:, 0].clip(min=0) if env is FuelWhenForward else after[:, 0]
     np.testing.assert_allclose(reward, -abs(x - goal) - 2 * push**2, atol=1e-5)
+
+
+class Subclassed(PointMaze):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, desired_goal, info)
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (PointMaze, [0, -0.5, -1.3]),
+        (lambda: PointMaze(sparse=True), [0, -1, -1]),
+        (Subclassed, None),
+        (lambda: wrappers.TransformReward(PointMaze(), lambda reward: reward / 2), None),
+    ],
+)
+def test_only_a_mazes_own_reward_is_worked_out_from_distances(env, expected):
+    algorithm = RLAlgorithm(FLAT["SAC"], env, policy_kwargs=SMALL | HINDSIGHT, horizon=20)
+    reward_at = algorithm._envs.goal_rules[0].reward_at
+    found = reward_at and reward_at(torch.tensor([0.0, 5, 13])).tolist()
+    assert found == pytest.approx(expected)
 
 
 def test_reward_wrappers_apply_to_relabelled_rewards_in_their_order():

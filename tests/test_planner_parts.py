@@ -180,7 +180,9 @@ def test_a_decision_makes_one_search_for_each_destination_however_large_the_map(
 def test_the_table_of_an_exported_policy_gives_the_same_routes():
     routes, generator = surveyed(field(9, 6)), torch.Generator().manual_seed(0)
     start, end = 10 * torch.rand(2, 50, 2, generator=generator)
-    searched, tabled = routes.ahead(start, end, 3), routes._ahead_in_a_graph(start, end, 3)
+    searched = routes.ahead(start, end, 3)
+    routes.tabulate(start.device)
+    tabled = routes.ahead(start, end, 3)
     assert all(map(torch.equal, searched, tabled))
 
 

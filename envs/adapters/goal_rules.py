@@ -1,7 +1,7 @@
 """A goal environment's reward and termination functions, checked for hindsight relabelling."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from hrl.envs.adapters.goal_functions import GoalFunction, function_of, keys_read
 from hrl.envs.adapters.info import SUCCESS, TASK, InfoLayout
 from hrl.envs.adapters.wrappers import is_ours
+from hrl.envs.goal_env import NavigationEnv
 from hrl.envs.spaces import Part
 from hrl.errors import UserError
 
@@ -51,6 +52,14 @@ class GoalRules(NamedTuple):
     def are_ours(self) -> bool:
         """Whether they are a built-in task's, which read nothing that a step changes."""
         return is_ours(self.reward.function)
+
+    @property
+    def reward_at(self) -> Callable[[Any], Any] | None:
+        """A built-in task's reward as a function of distances, which also takes tensors."""
+        function: Any = self.reward.function
+        if getattr(function, "__func__", None) is not NavigationEnv.compute_reward:
+            return None
+        return own if is_ours(own := function.__self__.reward_at) else None
 
     @classmethod
     def of(cls, env: Any, goal: Part, steps: GoalSteps, infos: Sequence[Mapping[Any, Any]]) -> Self:

@@ -218,9 +218,9 @@ class HumanoidMaze(WalkerMaze):
         absolute = box(np.r_[plane.low, 0, -turn, low], np.r_[plane.high, UPRIGHT[1], turn, high])
         return absolute, centred(np.r_[10, 10, 1, turn, (high - low) / 2])
 
-    def _reward(self, distance: Any) -> Any:
+    def reward_at(self, distance: Any) -> Any:
         raised = self.cost_per_metre * _BREAK_EVEN if self._sparse_radius is None else 1.0
-        return super()._reward(distance) + raised
+        return super().reward_at(distance) + raised
 
 
 class HumanoidMazeXY(HumanoidMaze):

@@ -77,7 +77,7 @@ class OffPolicyAgent(LearningAgent[OffPolicyLearner]):
             # A delayed actor must see both sources too.
             turn = self.learners[level].updates // self.loop.actor_update_freq % 2
             recorded = bool(self.batches.recorded) and not (is_ready and turn)
-            if (is_ready or recorded) and self.controller.is_training(level):
+            if (is_ready or recorded) and self.controller.is_training(level, progress):
                 self.learners[level].anneal(progress)
                 self._means[level].add(self._run_update(level, recorded))
                 self.controller.levels[level].update_average()

@@ -124,9 +124,7 @@ class GoalRewards:
         stops, terms = self._failures(sample)
         if not (config.progress_reward or config.final_reward):
             assert new is not None
-            new_rewards = self._apply(
-                self._rules.compute_reward, sample, windows.path[1], self._info(sample)
-            )
+            new_rewards = self._computed(sample, windows.path[1], self._info(sample))
             recomputed = windows.total(
                 counts * (new_rewards if terms is None else new_rewards + terms)
             )
@@ -215,10 +213,18 @@ class GoalRewards:
     def _for_position(self, sample: Sample, observations: Tensor) -> Tensor:
         """[B, n, P] the reward at [B, n, P, O] `observations`, without its other terms."""
         info = self._last_info(sample)
-        rewards = self._apply(self._rules.compute_reward, sample, observations, info)
+        rewards = self._computed(sample, observations, info)
         if self._rules.layout.has_terms:
             return rewards - self._other_terms(sample, info)
         return rewards
+
+    def _computed(self, sample: Sample, observations: Tensor, info: Tensor) -> Tensor:
+        """[B, n, P] `compute_reward`, without leaving the tensors' device if it need not."""
+        if (reward_at := self._rules.reward_at) is None:
+            return self._apply(self._rules.compute_reward, sample, observations, info)
+        assert sample.target is not None
+        offsets = self._position(observations) - sample.target[:, None, None]
+        return reward_at(offsets.square().sum(-1).sqrt())
 
     def _other_terms(self, sample: Sample, info: Tensor) -> Tensor:
         assert sample.target is not None

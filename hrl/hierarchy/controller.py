@@ -208,9 +208,14 @@ class Controller(BaseController):
             None if is_worker else decision.due,
         )
 
-    def is_training(self, level: int) -> bool:
-        """Whether `level` learns. `pretrain_worker` starts them bottom first, and the top never."""
+    def is_training(self, level: int, progress: float | None = None) -> bool:
+        """Whether `level` learns. `pretrain_worker` starts them bottom first, and the top never.
+
+        Args:
+            progress: the share of the run that is done, which spares reading it from the device.
+        """
         hierarchy, above = self.settings.hierarchy, len(self.levels) - 1
         if not (self.progress and hierarchy and hierarchy.pretrain_worker):
             return True
-        return level > 0 and float(self.progress.share) >= (above - level) / above
+        share = float(self.progress.share) if progress is None else progress
+        return level > 0 and share >= (above - level) / above

@@ -6,7 +6,6 @@ is the next row of its stream, or, where an episode ended, an entry in a side ta
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from math import ceil, prod
 from typing import Any, NamedTuple
 
@@ -106,6 +105,7 @@ class Replay:
         self._free_finals = list(range(self.streams))
         self._open = np.zeros(self.streams, bool)  # whose episode goes on after the latest step
         self._finals_by_time: dict[int, list[int]] = {}
+        self._episode_ends: EpisodeEnds | None = None
 
     @staticmethod
     def row_bytes(observation_size: int, columns: Mapping[str, Column], levels: int) -> int:
@@ -135,6 +135,8 @@ class Replay:
         for decisions, began in zip(self.decisions, decided, strict=True):
             decisions.record(self.time, began & step.present, ended)
         self.time += 1
+        if self._episode_ends:
+            self._episode_ends.catch_up(self.time)
 
     def _keep_finals(self, now: int, streams: np.ndarray, successor: np.ndarray) -> None:
         if len(self._free_finals) < len(streams):
@@ -171,7 +173,7 @@ class Replay:
 
     def resume(self, snapshot: dict[str, Any], cut: bool) -> None:
         """Fill an empty replay from a `snapshot`. With `cut`, open episodes are truncated."""
-        self.time = snapshot["time"]
+        self.time, self._episode_ends = snapshot["time"], None
         for name, stored in snapshot["columns"].items():
             self.columns[name][: len(stored)] = stored
         self._open = to_numpy(self.columns["present"][self.time % self.length]).ravel().copy()
@@ -194,11 +196,14 @@ class Replay:
 
     def steps_left(self, rows: Tensor) -> Tensor:
         """How many stored steps of the same episode follow each of `rows`."""
-        return run_eagerly(lambda rows: self._episode_ends.steps_left(rows, self.time), rows)
+        return run_eagerly(lambda rows: self._indexed().steps_left(rows), rows)
 
-    @cached_property
-    def _episode_ends(self) -> EpisodeEnds:
-        return EpisodeEnds(self.columns["ended"].flatten(1))
+    def _indexed(self) -> EpisodeEnds:
+        """The index of episodes' ends. It is made on first use, and then `add` keeps it current."""
+        if self._episode_ends is None:
+            self._episode_ends = EpisodeEnds(self.columns["ended"].flatten(1))
+            self._episode_ends.catch_up(self.time)
+        return self._episode_ends
 
     def get(self, column: str, rows: Tensor) -> Tensor:
         """A column's entries at `rows`, which may have any shape."""
@@ -211,9 +216,12 @@ class Replay:
         return following
 
     def _put_finals(self, following: Tensor, rows: Tensor, ended: Tensor) -> None:
-        if not ended.is_cpu or ended.numpy().any():  # on a GPU, looking costs a synchronisation
+        if not ended.is_cpu:  # where looking for the few that ended would cost a synchronisation
             final = take(self._finals, self.get("final", rows))
             torch.where(ended.unsqueeze(-1), final, following, out=following)
+        elif np.count_nonzero(few := ended.numpy()):
+            entries = self._by_row["final"].numpy()[rows.numpy()[few]]
+            following.numpy()[few] = self._finals.numpy()[entries]
 
 
 def _layout(observation_size: int, columns: Mapping[str, Column]) -> dict[str, Column]:

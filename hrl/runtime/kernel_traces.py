@@ -85,7 +85,7 @@ class KernelTrace:
         with torch.inference_mode():
             for kernel in self.kernels:
                 kernel()
-            return {name: result.clone() for name, result in self._results.items()}
+            return dict(zip(self._results, _clones(list(self._results.values())), strict=True))
 
     def _record(self, compiler: Compiler | None) -> None:
         token = _recorder.set(recorder := _Recorder())
@@ -430,6 +430,13 @@ def _copy(buffers: list[Tensor], function: Callable[[], Any]) -> None:
         buffers[0].copy_(result)
     else:
         torch._foreach_copy_(buffers, [each for each in result if each is not None])
+
+
+def _clones(tensors: list[Tensor]) -> Sequence[Tensor]:
+    """In one call if torch can, since each call lets another thread take Python's lock."""
+    if tensors and hasattr(torch, "_foreach_clone"):
+        return torch._foreach_clone(tensors)
+    return [tensor.clone() for tensor in tensors]
 
 
 def _tensors(nest: Any) -> list[Tensor]:

@@ -35,6 +35,7 @@ class Guidance(Method):
     def load_training_state(self, tensors: dict[str, Tensor]) -> None:
         own = {k.removeprefix(_PREFIX): v for k, v in tensors.items() if k.startswith(_PREFIX)}
         nn.ModuleList(self._maps).load_state_dict(own)
+        self._tabulate()
         super().load_training_state({k: v for k, v in tensors.items() if not k.startswith(_PREFIX)})
 
     def after_step(self, step: StoredStep, generator: Generator) -> None:
@@ -44,6 +45,12 @@ class Guidance(Method):
         known.record(*(to_numpy(self.goals.project(x)) for x in ends))
         if len(known) and (step.time % SURVEY_INTERVAL == 0 or not len(routes)):
             routes.survey(known, tolls=np.zeros(len(known)))
+            self._tabulate()
+
+    def _tabulate(self) -> None:
+        """Spare updates any search: between two surveys they ask for nearly every way."""
+        if len(routes := self._maps[1]):
+            routes.tabulate(self.goals.half_range.device)
 
     def extra_loss(self, sample: Sample, action: Tensor, generator: Generator) -> Tensor | float:
         loss = super().extra_loss(sample, action, generator)
