@@ -1,12 +1,13 @@
 """The whole main job's wall time, beside the last release's. Run it while nothing else runs.
 
-python benchmarks/main_job.py --seed 701     # on Linux, with two cores or more
-python benchmarks/main_job.py                # only print the saved result
+python benchmarks/main_job.py --seeds 801 802 803     # on Linux, with two cores or more
+python benchmarks/main_job.py                         # only print the saved result
 """
 
 import argparse
 import json
 import os
+from statistics import fmean
 
 from common import RESULTS, ROOT, markdown, provenance, released, save
 from mazes import measure
@@ -14,35 +15,36 @@ from mazes import measure
 WORDS = ["run/run_hrl.py", "AntMaze", "--alg", "SAC"]
 
 
-def race(seed: int) -> dict:
-    """Run the job in each way, one after another."""
+def race(seeds: list[int]) -> dict:
+    """Run each seed in each way. The ways take turns, since the machine's speed drifts."""
     result, cores = provenance() | {"runs": {}}, sorted(os.sched_getaffinity(0))
     with released() as old:
         ways = {"two cores": (ROOT, 2), "one core": (ROOT, 1), "hrl 0.1.0, two cores": (old, 2)}
-        for name, (code, count) in ways.items():
-            os.sched_setaffinity(0, cores[:count])
-            result["runs"][name] = measure(WORDS, seed, code=code)
+        for seed in seeds:
+            for name, (code, count) in ways.items():
+                os.sched_setaffinity(0, cores[:count])
+                result["runs"].setdefault(name, []).append(measure(WORDS, seed, code=code))
     return result
 
 
 def table() -> str:
-    runs = json.loads((RESULTS / "main_job.json").read_text())["runs"]
+    ways = json.loads((RESULTS / "main_job.json").read_text())["runs"]
+    means = {name: fmean(run["seconds"] for run in runs) for name, runs in ways.items()}
     rows = [
         [
             name,
-            f"{run['seconds']} s",
-            f"{run['seconds'] / runs['two cores']['seconds']:.2f}",
-            run["cpu_minutes"],
-            ", ".join(f"{rate:.0%}" for rate in run["evaluations"][-1]["success"]),
+            ", ".join(str(run["seconds"]) for run in runs),
+            f"{means[name] / means['two cores']:.2f}",
+            ", ".join(f"{fmean(run['evaluations'][-1]['success']):.0%}" for run in runs),
         ]
-        for name, run in runs.items()
+        for name, runs in ways.items()
     ]
-    return markdown(["Main job", "Wall time", "Over the first's", "CPU minutes", "Success"], rows)
+    return markdown(["Main job", "Seconds", "Mean over the first's", "Success"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int)
-    if (seed := parser.parse_args().seed) is not None:
-        save("main_job", race(seed))
+    parser.add_argument("--seeds", type=int, nargs="*")
+    if seeds := parser.parse_args().seeds:
+        save("main_job", race(seeds))
     print(table())

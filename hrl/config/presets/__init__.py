@@ -71,6 +71,7 @@ _FAST_SAC = _FAST | {
 # Values alone find the long detour late, and lose it again; the planner's subgoals hold it steady.
 _GUIDED = {
     "planner_loss": 20.0,
+    "total_steps": 144_000,
     "actor_average_rate": 0.01,
     "critic_layer_norm": True,
     # What still fails is a fall, so the worker learns as under `plan`, and minds its tilt more.
