@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from hrl.envs.traffic import trial
 from hrl.envs.traffic.simulator import Simulator
+from hrl.experiments.export import OLDEST_TORCH
 
 settings.register_profile(
     "seeded",
@@ -18,6 +19,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("exports") and torch.__version__ < OLDEST_TORCH:
+        pytest.skip(f"the export extra needs torch {OLDEST_TORCH}")
 
 
 @pytest.fixture(autouse=True)

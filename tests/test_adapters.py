@@ -1,5 +1,7 @@
 """Environments that were written for other libraries."""
 
+from array import array
+
 import gymnasium
 import numpy as np
 import pytest
@@ -320,7 +322,7 @@ def test_any_other_flag_is_named(flag):
 
 class SignedSeed(Counter):
     def reset(self, *, seed=None, options=None):
-        self.seed = np.int32(seed)
+        self.seed = array("i", [seed])[0]  # which overflows as C's int does
         return super().reset(seed=seed)
 
 

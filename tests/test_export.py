@@ -23,6 +23,8 @@ from hrl.hierarchy.level import Exploration
 from hrl.multiagent import sac
 from hrl.multiagent.td3 import MultiFeedForwardPolicy
 
+pytestmark = pytest.mark.exports
+
 STEPS, RESET = 30, 20  # the reset falls inside a period of every level
 MAZE = ROOT / "tests/fixtures/format-1"
 
@@ -289,6 +291,9 @@ def test_a_mistake_gets_one_line(capsys, monkeypatch):
     assert "no checkpoint at nowhere" in refusal(capsys, "nowhere")
     assert "no checkpoint 7" in refusal(capsys, MAZE, "--ckpt_num", 7)
     assert "ending in .onnx" in refusal(capsys, MAZE, "--out", "policy.pt")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "__version__", type(torch.__version__)("2.8.0"))
+        assert "torch 2.9 or later" in refusal(capsys, MAZE)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert ".[export]" in refusal(capsys, MAZE)
 

@@ -90,6 +90,7 @@ def test_each_task_and_component_is_plotted_and_checked(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.exports
 def test_an_exported_policy_carries_its_memory():
     import onnxruntime
 

@@ -95,6 +95,7 @@ def test_a_sweep_mixes_both_loops(capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ["ppo", "merlin"])
+@pytest.mark.exports
 def test_an_exported_policy_acts_alike(case):
     import onnxruntime
 

@@ -194,6 +194,7 @@ def test_a_published_method_keeps_the_rows_that_a_user_made_deterministic(publis
     assert set(algorithm._policy.controller.method.noise) == {0}
 
 
+@pytest.mark.exports
 def test_a_value_takes_any_leading_axes_and_leaves_an_exported_batch_size_free():
     top, worker = collected(TD3, Slider(), 8, WAYPOINTS).controller.levels
     observation, target = torch.rand(3, 1, 4), torch.rand(3, 5, 1)

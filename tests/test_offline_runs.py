@@ -108,6 +108,7 @@ def test_a_run_resumes_exactly_and_its_policy_loads(flags, corridors):
     "flags",
     ["--alg HIQL", *(pytest.param(x, marks=pytest.mark.slow) for x in ("", "--policy hrl"))],
 )
+@pytest.mark.exports
 def test_an_export_acts_as_the_loaded_policy(flags, corridors):
     onnxruntime = pytest.importorskip("onnxruntime")
     words = f"train recorded:Horseshoe {flags} {TINY} --total_steps 20 --no_evaluate --log_dir run"

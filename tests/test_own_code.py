@@ -86,6 +86,7 @@ def test_a_run_resumes_exactly_and_its_policy_loads(case):
 
 @pytest.mark.parametrize("case", ["tied", "mask", "drifting", "method"])
 @pytest.mark.slow
+@pytest.mark.exports
 def test_the_exported_policy_acts_alike(case):
     import onnxruntime
 

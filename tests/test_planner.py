@@ -85,6 +85,7 @@ def test_no_form_of_the_task_needs_a_flag(options, alg, capsys):
     assert "reward holds more" not in capsys.readouterr().err
 
 
+@pytest.mark.exports
 def test_onnx_takes_the_same_way(run):
     main(["export", str(run)])
     session, policy = onnxruntime.InferenceSession("policy.onnx"), load_policy(run)

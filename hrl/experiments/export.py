@@ -25,6 +25,7 @@ from hrl.multiagent.controllers import members_of
 from hrl.storage import outputs
 from hrl.storage.files import path_component
 
+OLDEST_TORCH = "2.9"
 STATE = "state"
 OPSET = 18
 
@@ -128,8 +129,11 @@ def export(
     factory: str | None = None,
 ) -> None:
     """Write `out`, or one such file for each agent if their policies or spaces differ."""
-    if not all(map(find_spec, ("onnx", "onnxscript"))):
-        raise UserError('export needs ONNX; run pip install ".[export]" in the folder of hrl')
+    if torch.__version__ < OLDEST_TORCH or not all(map(find_spec, ("onnx", "onnxscript"))):
+        raise UserError(
+            f"export needs ONNX and torch {OLDEST_TORCH} or later; "
+            'run pip install ".[export]" in the folder of hrl'
+        )
     outputs.check_ending("--out", out, [".onnx"])
     outputs.check_writable(out)
     checkpoint = numbered_checkpoint(run, ckpt_num)
