@@ -292,8 +292,8 @@ def test_a_mistake_gets_one_line(capsys, monkeypatch):
     assert "no checkpoint 7" in refusal(capsys, MAZE, "--ckpt_num", 7)
     assert "ending in .onnx" in refusal(capsys, MAZE, "--out", "policy.pt")
     with monkeypatch.context() as patch:
-        patch.setattr(torch, "__version__", type(torch.__version__)("2.8.0"))
-        assert "torch 2.9 or later" in refusal(capsys, MAZE)
+        patch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+        assert "torch 2.10 or later" in refusal(capsys, MAZE)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert ".[export]" in refusal(capsys, MAZE)
 

@@ -25,7 +25,7 @@ from hrl.multiagent.controllers import members_of
 from hrl.storage import outputs
 from hrl.storage.files import path_component
 
-OLDEST_TORCH = "2.9"
+OLDEST_TORCH = "2.10"
 STATE = "state"
 OPSET = 18
 
