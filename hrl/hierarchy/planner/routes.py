@@ -202,11 +202,11 @@ class Routes(Arrays):
         if self._table or torch.compiler.is_compiling():  # an exported policy cannot search
             return (self._table or self._all_ways()).ahead(start, end, hops)
         first, last = self.tree.query([to_numpy(start), to_numpy(end)])[1]
-        ends, which = np.unique(last, return_inverse=True)
-        table, route = np.stack([self.hops(node) for node in ends.tolist()]), [first]
-        for _ in range(hops):
-            route.append(table[which, route[-1]])
-        nodes = np.stack(route, 1)
+        rows = []
+        for node, goal in zip(first.tolist(), last.tolist(), strict=True):
+            hop = self.hops(goal)
+            rows.append([node, *(node := hop[node] for _ in range(hops))])
+        nodes = np.array(rows)
         found = self.places[nodes], self.radii[nodes], nodes == last[:, None]
         places, radii, is_end = (torch.as_tensor(x, device=start.device) for x in found)
         return places, radii, is_end
