@@ -273,7 +273,8 @@ def test_a_name_that_a_module_registers_keeps_its_evaluations():
 def test_a_task_without_pictures_refuses_them_as_other_libraries_expect(name):
     with pytest.raises(TypeError, match="render_mode is 'rgb_array'"):
         gymnasium.make(f"hrl/{name}-v0", render_mode="rgb_array")
-    with pytest.raises(ValueError, match="for pictures"):
+    ending = "$" if gymnasium.__version__ >= "1.4" else "($| was raised from the environment)"
+    with pytest.raises(ValueError, match=f"for pictures{ending}"):
         make(name, render_mode="rgb_array")
     assert name in gymnasium.make(f"hrl/{name}-v0", render_mode=None).spec.to_json()
 

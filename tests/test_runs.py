@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -138,7 +139,7 @@ def test_hyperparameters_give_back_the_constructors_arguments():
     record = json.loads((run / "run.json").read_text())
     assert (record["run"]["total_steps"], record["loop"]["threads"]) == (60, 1)
     assert record["policy_kwargs"]["intrinsic_reward_type"] == "negative_distance"
-    assert torch.__version__.startswith(record["versions"]["torch"])
+    assert record["versions"]["torch"] == version("torch")
 
 
 def test_each_level_is_logged_to_csv_and_tensorboard():
